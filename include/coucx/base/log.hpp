@@ -1,0 +1,28 @@
+#pragma once
+
+#include <functional>
+#include <string_view>
+
+namespace coucx {
+
+/// How serious a log message is.
+/// @ingroup errors
+enum class log_level {
+  info,     ///< An expected event, such as a handshake that a stranger failed.
+  warning,  ///< Something that deserves a look.
+  error,    ///< A failure that UCX reported.
+};
+
+/// Receives log messages, from any thread but one at a time. It must not throw or call into coucx.
+/// @ingroup errors
+using log_sink = std::function<void(log_level, std::string_view)>;
+
+/// Sends the messages of coucx and UCX to `sink`. With an empty sink, the default, nothing is printed.
+/// UCX keeps its own output if `UCX_LOG_LEVEL` or `UCX_LOG_FILE` is set.
+/// @ingroup errors
+void set_log_sink(log_sink sink);
+
+namespace detail {
+void log(log_level level, std::string_view message) noexcept;
+}  // namespace detail
+}  // namespace coucx

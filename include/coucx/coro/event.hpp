@@ -1,0 +1,51 @@
+#pragma once
+
+#include "coucx/coro/operation.hpp"
+
+namespace coucx {
+
+/// A flag that coroutines on one thread wait for. Destroying it cancels them.
+/// @ingroup tasks
+class event {
+  class wait_op : public detail::basic_op<wait_op> {
+   public:
+    explicit wait_op(event& owner) : owner_(&owner) {}
+    void begin() noexcept {
+      if (owner_->set_) {
+        status_ = {};
+      } else {
+        owner_->waiters_.push_back(*this);
+      }
+    }
+    [[nodiscard]] std::string_view name() const noexcept override { return "event::wait"; }
+
+   private:
+    event* owner_;
+  };
+
+ public:
+  event() = default;
+  ~event() { wake(errc::cancelled); }
+
+  /// Raises the flag. Waiters resume later in this turn of the loop, not inside the call.
+  void set() noexcept {
+    set_ = true;
+    wake({});
+  }
+  /// Lowers the flag.
+  void reset() noexcept { set_ = false; }
+  /// Whether the flag is raised.
+  [[nodiscard]] bool is_set() const noexcept { return set_; }
+  /// Waits until the flag is raised. Cancelling it is harmless.
+  [[nodiscard]] auto wait() noexcept { return wait_op(*this); }
+
+ private:
+  void wake(detail::status outcome) noexcept {
+    while (!waiters_.empty()) waiters_.front().finish(outcome);
+  }
+
+  detail::waiter_list<wait_op> waiters_;
+  bool set_ = false;
+};
+
+}  // namespace coucx

@@ -1,0 +1,128 @@
+#pragma once
+
+#include <coroutine>
+#include <exception>
+#include <optional>
+#include <utility>
+
+#include "coucx/base/recycler.hpp"
+#include "coucx/coro/awaitable.hpp"
+
+namespace coucx {
+
+template <class T = void>
+class task;
+
+namespace detail {
+
+struct promise_base : recycled {
+  struct resume_caller : std::suspend_always {
+    template <class Promise>
+    std::coroutine_handle<> await_suspend(std::coroutine_handle<Promise> self) noexcept {
+      // The caller is set only once the task has suspended. Until then it is on the stack below us.
+      const auto caller = self.promise().caller;
+      return caller ? caller : std::noop_coroutine();
+    }
+  };
+
+  static std::suspend_always initial_suspend() noexcept { return {}; }
+  static resume_caller final_suspend() noexcept { return {}; }
+  void unhandled_exception() noexcept { failure = std::current_exception(); }
+  [[nodiscard]] cancel_scope& coucx_scope() const noexcept { return *scope; }
+
+  cancel_scope* scope = nullptr;
+  std::coroutine_handle<> caller;
+  std::exception_ptr failure;
+};
+
+template <class T>
+struct promise : promise_base {
+  task<T> get_return_object() noexcept;
+  template <class From = T>
+  void return_value(From&& from) {
+    value.emplace(std::forward<From>(from));
+  }
+  T take() { return std::move(*value); }
+
+  std::optional<T> value;
+};
+
+template <>
+struct promise<void> : promise_base {
+  task<void> get_return_object() noexcept;
+  static void return_void() noexcept {}
+  static void take() noexcept {}
+};
+
+}  // namespace detail
+
+/// A coroutine that produces a `T` or throws.
+///
+/// It starts when awaited and stays on that thread. Cancelling it cancels the operation that it is
+/// waiting on and every later one. Dropping it unstarted runs nothing.
+/// @ingroup tasks
+template <class T>
+class [[nodiscard]] task : public detail::awaitable<task<T>> {
+ public:
+  /// An empty task. Awaiting it throws errc::invalid_handle.
+  task() = default;
+  /// Leaves `other` empty.
+  task(task&& other) noexcept : frame_(std::exchange(other.frame_, {})) {}
+  /// Destroys the coroutine held so far.
+  task& operator=(task other) noexcept {
+    std::swap(frame_, other.frame_);
+    return *this;
+  }
+  ~task() {
+    if (frame_) frame_.destroy();
+  }
+
+  /// Whether it holds a coroutine.
+  explicit operator bool() const noexcept { return static_cast<bool>(frame_); }
+
+  /// @cond
+  using promise_type = detail::promise<T>;
+  explicit task(std::coroutine_handle<promise_type> frame) noexcept : frame_(frame) {}
+
+  bool start(std::coroutine_handle<> caller, detail::cancel_scope& scope) {
+    if (!frame_ || frame_.promise().scope != nullptr) [[unlikely]] {
+      detail::raise(errc::invalid_handle, "awaiting a task that is empty or was awaited before");
+    }
+    frame_.promise().scope = &scope;
+    frame_.resume();
+    if (frame_.done()) return false;
+    frame_.promise().caller = caller;
+    return true;
+  }
+
+  T await_resume() {
+    if (frame_.promise().failure) [[unlikely]] std::rethrow_exception(frame_.promise().failure);
+    return frame_.promise().take();
+  }
+
+  result<T> outcome() {
+    try {
+      return detail::success_of([this] { return await_resume(); });
+    } catch (const std::system_error& failure) {
+      return failure.code();
+    }
+  }
+  /// @endcond
+
+ private:
+  std::coroutine_handle<promise_type> frame_;
+};
+
+namespace detail {
+
+template <class T>
+task<T> promise<T>::get_return_object() noexcept {
+  return task<T>(std::coroutine_handle<promise>::from_promise(*this));
+}
+
+inline task<void> promise<void>::get_return_object() noexcept {
+  return task<void>(std::coroutine_handle<promise>::from_promise(*this));
+}
+
+}  // namespace detail
+}  // namespace coucx

@@ -1,0 +1,186 @@
+#pragma once
+
+#include <atomic>
+#include <cstdint>
+#include <memory>
+#include <mutex>
+#include <string>
+#include <vector>
+
+#include "coucx/coro/scheduler.hpp"
+#include "coucx/io/descriptor.hpp"
+#include "coucx/io/timer_queue.hpp"
+
+namespace coucx {
+
+/// How the loop waits.
+/// @ingroup loop
+enum class progress_mode {
+  spin,    ///< Never sleeps: the lowest latency, at the price of a whole core.
+  hybrid,  ///< Spins briefly after traffic, for as long as that pays off, and otherwise sleeps.
+  sleep,   ///< Sleeps as soon as there is nothing to do.
+};
+
+/// Settings of an event_loop.
+/// @ingroup loop
+struct loop_options {
+  /// How the loop waits.
+  progress_mode mode = progress_mode::hybrid;
+  /// How long a hybrid loop spins after traffic.
+  duration spin = std::chrono::microseconds(200);
+};
+
+namespace detail {
+
+class reactor;
+
+/// Waits for one descriptor. Each `watch` reports once.
+class watcher : public list_hook<watcher> {
+ public:
+  /// Only queues work: other watchers in the same batch of events must stay alive.
+  virtual void on_ready() noexcept = 0;
+  /// Adds a line for each thing that a coroutine awaits through this watcher.
+  virtual void describe(std::vector<std::string>& /*lines*/) const {}
+
+  void watch(reactor& loop, int fd, std::uint32_t events);
+  /// Must precede the closing of the descriptor.
+  void unwatch() noexcept;
+
+ protected:
+  watcher() = default;
+  watcher(const watcher& /*other*/) noexcept : list_hook() {}
+  ~watcher() { unwatch(); }
+
+ private:
+  reactor* loop_ = nullptr;
+  int fd_ = -1;
+};
+
+/// Something that is polled while it has traffic, and waited for through a descriptor otherwise.
+class source : public watcher, public list_hook<source> {
+ public:
+  /// Makes progress and tells whether there was any. It runs no user code.
+  virtual bool poll() noexcept = 0;
+  /// Asks for leave to stop polling. If it is given, the source has called `watch`.
+  virtual bool arm() noexcept = 0;
+
+ protected:
+  ~source() = default;
+
+ private:
+  friend class reactor;
+  bool used_ = true;
+  clock::time_point last_used_;
+};
+
+/// Work sent to a loop from any thread.
+struct mail : list_hook<> {
+  virtual ~mail() = default;
+  virtual void deliver() = 0;
+};
+
+/// An object that outlives its maker for a while. It deletes itself, or else the loop does when it ends.
+struct resident : list_hook<resident> {
+  virtual ~resident() = default;
+};
+
+/// The state behind an event_loop: jobs, timers, descriptors, polled sources and mail.
+class reactor final : public scheduler, public std::enable_shared_from_this<reactor> {
+ public:
+  explicit reactor(loop_options options);
+  ~reactor() override;
+
+  /// The loop of this thread. Throws if there is none.
+  static reactor& current();
+  /// Makes this the loop of the calling thread.
+  void bind();
+  void bind_if_first();
+  [[nodiscard]] bool owned_by_caller() const noexcept {
+    return bound == this && owner_.load(std::memory_order_relaxed) == &budget_left;
+  }
+
+  /// Runs until a job sets `done`.
+  void run(const bool& done);
+  /// Runs for a bounded time without blocking, and leaves fd() to report further work.
+  void poll();
+  /// Drops residents and mail, and accepts no more.
+  void shut_down() noexcept;
+  void set_mode(progress_mode mode) noexcept { options_.mode = mode; }
+  [[nodiscard]] int fd() const noexcept { return epoll_.get(); }
+
+  /// Has `item` polled from now on, until it goes quiet.
+  void activate(source& item) noexcept {
+    item.used_ = true;
+    if (item.list_hook<source>::linked()) [[likely]] return;
+    active_.push_back(item);
+    rouse();
+  }
+
+  void add_timer(timer& item, clock::time_point due) {
+    timers_.add(item, due);
+    rouse();
+  }
+
+  /// Takes ownership of `item`.
+  void adopt(std::unique_ptr<resident> item) noexcept;
+  /// Thread-safe.
+  void send(std::unique_ptr<mail> item);
+  [[nodiscard]] std::vector<std::string> describe() const;
+
+ private:
+  friend class watcher;
+  class running_guard;
+
+  void wake() noexcept override;
+  bool step();
+  bool deliver_mail();
+  void note_traffic() noexcept;
+  void tend() noexcept;
+  [[nodiscard]] bool keep_spinning() noexcept;
+  void arm_quiet_sources(clock::duration quiet_for) noexcept;
+  [[nodiscard]] bool prepare_to_sleep() noexcept;
+  void dispatch_events(int timeout_ms) noexcept;
+
+  loop_options options_;
+  const fork_mark origin_;
+  descriptor epoll_;
+  descriptor doorbell_;
+  descriptor alarm_;
+  clock::time_point alarm_due_ = clock::time_point::max();
+  timer_queue timers_;
+  list<source, source> active_;
+  list<watcher, watcher> watchers_;
+  list<resident, resident> residents_;
+
+  clock::time_point now_;
+  clock::time_point last_traffic_;
+  clock::time_point last_tended_;
+  unsigned idle_steps_ = 0;
+  bool spinning_ = false;
+  bool waited_ = false;        // This spin has gone on long enough to count as a wait.
+  unsigned failed_spins_ = 0;  // In a row.
+  unsigned spins_to_skip_ = 0;
+  unsigned refusals_ = 0;  // Times in a row that a source without traffic would not let us sleep.
+  bool running_ = false;
+
+  std::atomic<const void*> owner_ = nullptr;
+  alignas(64) std::atomic<bool> has_mail_ = false;
+  std::atomic<bool> asleep_ = false;
+  std::atomic<bool> shut_ = false;
+  std::mutex mail_mutex_;
+  list<mail> incoming_;  // Guarded by mail_mutex_.
+  list<mail> delivering_;
+};
+
+template <class Action>
+std::unique_ptr<mail> make_mail(Action action) {
+  struct letter final : mail {
+    explicit letter(Action&& from) : action(std::move(from)) {}
+    void deliver() override { action(); }
+    Action action;
+  };
+  return std::make_unique<letter>(std::move(action));
+}
+
+}  // namespace detail
+}  // namespace coucx

@@ -1,0 +1,285 @@
+#include "coucx/io/reactor.hpp"
+
+#include <sched.h>
+#include <sys/epoll.h>
+#include <sys/timerfd.h>
+
+#include <algorithm>
+#include <array>
+
+#include "coucx/base/error.hpp"
+
+namespace coucx::detail {
+namespace {
+
+using namespace std::chrono_literals;
+
+// How often a loop that is not sleeping looks at its descriptors: with traffic, and while waiting for it.
+constexpr clock::duration busy_tend_interval = 50us;
+constexpr clock::duration idle_tend_interval = 8us;
+// The longest that poll() keeps a foreign loop waiting.
+constexpr clock::duration poll_slice = 1ms;
+
+// Keeps the thread's loop state alive, since another thread may destroy the event_loop.
+struct thread_binding {
+  std::shared_ptr<reactor> loop;
+  ~thread_binding() { scheduler::bound = nullptr; }
+};
+thread_local thread_binding binding;
+
+void control(const descriptor& epoll, int action, int fd, std::uint32_t events, void* tag) {
+  epoll_event event{events, {tag}};
+  if (::epoll_ctl(epoll.get(), action, fd, &event) != 0) raise_errno("epoll_ctl");
+}
+
+}  // namespace
+
+void watcher::watch(reactor& loop, int fd, std::uint32_t events) {
+  if (loop.origin_.inherited()) return;
+  control(loop.epoll_, linked() ? EPOLL_CTL_MOD : EPOLL_CTL_ADD, fd, events | EPOLLONESHOT, this);
+  loop.watchers_.push_back(*this);
+  loop_ = &loop;
+  fd_ = fd;
+}
+
+void watcher::unwatch() noexcept {
+  if (!linked()) return;  // Also when the loop's state has gone.
+  unlink();
+  ::epoll_ctl(loop_->epoll_.get(), EPOLL_CTL_DEL, fd_, nullptr);
+}
+
+class reactor::running_guard {
+ public:
+  explicit running_guard(reactor& loop) : loop_(loop) {
+    if (!loop.owned_by_caller()) loop.bind();
+    if (loop.running_) raise(errc::invalid_argument, "running an event loop from inside itself");
+    loop.running_ = true;
+    loop.dormant_ = false;
+    loop.asleep_.store(false, std::memory_order_relaxed);
+    loop.now_ = clock::now();
+  }
+  running_guard(const running_guard&) = delete;
+  running_guard& operator=(const running_guard&) = delete;
+  ~running_guard() {
+    loop_.running_ = false;
+    if (!loop_.dormant_) loop_.wake();  // Whoever watches the descriptor must call poll() to arm it.
+  }
+
+ private:
+  reactor& loop_;
+};
+
+reactor::reactor(loop_options options)
+    : options_(options),
+      epoll_(::epoll_create1(EPOLL_CLOEXEC), "epoll_create1"),
+      doorbell_(make_eventfd()),
+      alarm_(::timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC | TFD_NONBLOCK), "timerfd_create") {
+  control(epoll_, EPOLL_CTL_ADD, doorbell_.get(), EPOLLIN, &doorbell_);
+  control(epoll_, EPOLL_CTL_ADD, alarm_.get(), EPOLLIN, &alarm_);
+  raise_eventfd(doorbell_.get());
+}
+
+reactor::~reactor() = default;
+
+reactor& reactor::current() {
+  if (bound == nullptr) raise(errc::invalid_handle, "waiting on a thread that has no event_loop");
+  return static_cast<reactor&>(*bound);
+}
+
+void reactor::bind() {
+  if (binding.loop && binding.loop.get() != this && binding.loop->owned_by_caller() && binding.loop->running_) {
+    raise(errc::invalid_argument, "using an event loop from inside another");
+  }
+  binding.loop = shared_from_this();
+  bound = this;
+  owner_.store(&budget_left, std::memory_order_relaxed);
+}
+
+void reactor::bind_if_first() {
+  if (!binding.loop || binding.loop->shut_ || !binding.loop->owned_by_caller()) bind();
+}
+
+void reactor::shut_down() noexcept {
+  {
+    const std::lock_guard lock(mail_mutex_);
+    shut_ = true;
+    while (!incoming_.empty()) delivering_.push_back(incoming_.front());
+  }
+  while (!delivering_.empty()) delete &delivering_.pop_front();
+  while (!residents_.empty()) delete &residents_.pop_front();
+  if (bound == this) {
+    bound = nullptr;
+    binding.loop.reset();
+  }
+}
+
+void reactor::adopt(std::unique_ptr<resident> item) noexcept {
+  if (!shut_) residents_.push_back(*item.release());
+}
+
+void reactor::send(std::unique_ptr<mail> item) {
+  {
+    const std::lock_guard lock(mail_mutex_);
+    if (shut_) return;
+    incoming_.push_back(*item.release());
+  }
+  if (!has_mail_.exchange(true) && asleep_) raise_eventfd(doorbell_.get());
+}
+
+bool reactor::deliver_mail() {
+  if (has_mail_.load(std::memory_order_relaxed)) [[unlikely]] {
+    const std::lock_guard lock(mail_mutex_);
+    has_mail_ = false;
+    while (!incoming_.empty()) delivering_.push_back(incoming_.front());
+  }
+  if (delivering_.empty()) [[likely]] return false;
+  for (int count = 0; count < 256 && !delivering_.empty(); ++count) {
+    budget_left = turn_budget;
+    const std::unique_ptr<mail> item(&delivering_.pop_front());
+    item->deliver();
+  }
+  return true;
+}
+
+void reactor::wake() noexcept {
+  dormant_ = false;
+  raise_eventfd(doorbell_.get());
+}
+
+void reactor::run(const bool& done) {
+  const running_guard guard(*this);
+  while (!done) {
+    if (step() || keep_spinning() || !prepare_to_sleep()) continue;
+    dispatch_events(-1);
+    asleep_.store(false, std::memory_order_relaxed);
+    last_tended_ = now_ = clock::now();
+  }
+  if (has_jobs()) run_turn();  // Sends what the last coroutine left in a batch.
+}
+
+void reactor::poll() {
+  const running_guard guard(*this);
+  dispatch_events(0);
+  last_tended_ = now_;
+  for (const auto end = now_ + poll_slice; now_ < end;) {
+    if (step() || (options_.mode != progress_mode::spin && keep_spinning())) continue;
+    dormant_ = options_.mode != progress_mode::spin && prepare_to_sleep();
+    if (dormant_ || options_.mode == progress_mode::spin) return;
+  }
+}
+
+// One turn. Tells whether anything happened.
+[[gnu::always_inline]] inline bool reactor::step() {
+  bool traffic = false;
+  for (source& item : active_) {
+    if (item.poll()) traffic = item.used_ = true;
+  }
+  const bool ran = has_jobs();
+  if (ran) run_turn();
+  traffic |= deliver_mail();
+
+  // The clock is read after the jobs have run, when their answers are already on the way.
+  if (!traffic && !ran && spinning_ && ++idle_steps_ % 16 != 0) return false;
+  now_ = clock::now();
+  if (traffic) note_traffic();
+  if (timers_.next_due() <= now_) timers_.expire_until(now_);
+  const bool waiting = !ran && now_ - last_traffic_ >= idle_tend_interval;
+  if (now_ - last_tended_ >= (waiting ? idle_tend_interval : busy_tend_interval)) tend();
+  return traffic || ran || has_jobs();
+}
+
+// Spinning stops paying when messages are far apart, or when the peer needs this very core to answer.
+// Each spin that ends empty-handed therefore doubles the number of waits for which we sleep at once.
+void reactor::note_traffic() noexcept {
+  if (waited_ && now_ - last_traffic_ < options_.spin.get()) failed_spins_ = 0;
+  waited_ = false;
+  refusals_ = 0;
+  last_traffic_ = now_;
+  spinning_ = options_.mode != progress_mode::sleep;
+}
+
+bool reactor::keep_spinning() noexcept {
+  if (options_.mode == progress_mode::spin) return true;
+  if (!spinning_) return false;
+  if (!waited_ && spins_to_skip_ > 0) {
+    --spins_to_skip_;
+    return spinning_ = false;
+  }
+  waited_ = true;
+  if (now_ - last_traffic_ < options_.spin.get()) return true;
+  spins_to_skip_ = (1U << failed_spins_) - 1;
+  failed_spins_ = std::min(failed_spins_ + 1, 9U);
+  return spinning_ = waited_ = false;
+}
+
+void reactor::tend() noexcept {
+  last_tended_ = now_;
+  dispatch_events(0);
+  constexpr std::size_t always_polled = 16;
+  if (options_.mode == progress_mode::spin && active_.size() <= always_polled) return;
+  // Arming and waking take several system calls, so with many sources each must be quiet for longer.
+  arm_quiet_sources(options_.spin.get() + 4us * static_cast<int>(active_.size()));
+}
+
+void reactor::arm_quiet_sources(clock::duration quiet_for) noexcept {
+  for (source& item : active_) {
+    if (std::exchange(item.used_, false)) item.last_used_ = now_;
+    if (now_ - item.last_used_ < quiet_for) continue;
+    if (item.arm()) {
+      item.list_hook<source>::unlink();
+    } else {
+      item.last_used_ = now_;
+    }
+  }
+}
+
+bool reactor::prepare_to_sleep() noexcept {
+  arm_quiet_sources(clock::duration::min());
+  if (has_jobs()) return false;
+  auto due = timers_.next_due();
+  if (!active_.empty()) {
+    // UCX will not arm while a peer's shared-memory queue is full, and nothing signals when it drains.
+    // The peer may need this core; if it has stalled instead, look less and less often.
+    constexpr unsigned eager_retries = 64;
+    if (++refusals_ <= eager_retries) {
+      if (refusals_ > 1) ::sched_yield();
+      return false;
+    }
+    due = std::min(due, now_ + std::min<clock::duration>(10us * (refusals_ - eager_retries), 10ms));
+  }
+  if (due < alarm_due_) {
+    alarm_due_ = due;
+    const auto since_boot = std::max<std::chrono::nanoseconds>(due.time_since_epoch(), 1ns);
+    const itimerspec setting{{}, {since_boot / 1s, (since_boot % 1s).count()}};
+    ::timerfd_settime(alarm_.get(), TFD_TIMER_ABSTIME, &setting, nullptr);
+  }
+  asleep_ = true;
+  if (!has_mail_ && delivering_.empty()) return true;
+  asleep_ = false;
+  return false;
+}
+
+void reactor::dispatch_events(int timeout_ms) noexcept {
+  std::array<epoll_event, 256> events;
+  const int count = ::epoll_wait(epoll_.get(), events.data(), static_cast<int>(events.size()), timeout_ms);
+  for (int i = 0; i < count; ++i) {
+    void* tag = events[static_cast<std::size_t>(i)].data.ptr;
+    if (tag == &doorbell_) {
+      clear_eventfd(doorbell_.get());
+    } else if (tag == &alarm_) {
+      clear_eventfd(alarm_.get());
+      alarm_due_ = clock::time_point::max();
+    } else {
+      static_cast<watcher*>(tag)->on_ready();
+    }
+  }
+}
+
+std::vector<std::string> reactor::describe() const {
+  std::vector<std::string> lines;
+  for (const watcher& each : watchers_) each.describe(lines);
+  if (timers_.size() > 0) lines.push_back("timers: " + std::to_string(timers_.size()));
+  return lines;
+}
+
+}  // namespace coucx::detail
