@@ -1,0 +1,72 @@
+#pragma once
+
+#include <span>
+#include <vector>
+
+#include "coucx/core/context.hpp"
+#include "coucx/core/wire.hpp"
+
+namespace coucx {
+namespace detail {
+
+/// What a worker tells its peers about itself.
+struct worker_profile {
+  std::uint64_t id = 0;  // Zero for a plain UCP peer, of which nothing else is known.
+  process_id process;
+  transport_settings transport;
+  std::uint8_t ucx_major = 0;
+  std::uint8_t ucx_minor = 0;
+  feature features = feature::all;
+  std::uint8_t flags = 0;
+
+  static constexpr std::uint8_t one_peer = 1;
+  static constexpr std::uint8_t shared_fate = 2;
+  [[nodiscard]] bool has(std::uint8_t flag) const noexcept { return (flags & flag) != 0; }
+};
+
+class worker_state;
+
+}  // namespace detail
+
+/// What another worker needs to reach a worker. A plain value: copy it, and send it by any means.
+/// @ingroup handles
+class address {
+ public:
+  /// An empty address, which reaches nothing.
+  address() = default;
+
+  /// Reads what serialise() wrote. Throws errc::malformed if it is damaged, and errc::incompatible if
+  /// another protocol version wrote it.
+  [[nodiscard]] static address parse(const_buffer bytes);
+
+  /// Wraps the `ucp_address_t` of a plain UCP peer, to which coucx then sends nothing of its own.
+  /// The bytes cannot be checked, and UCX crashes on damaged ones.
+  [[nodiscard]] static address from_native(const_buffer bytes);
+
+  /// The address with a version, a length and a checksum.
+  [[nodiscard]] std::vector<std::byte> serialise() const;
+
+  /// The `ucp_address_t` bytes to give to a plain UCP peer.
+  [[nodiscard]] std::span<const std::byte> native_bytes() const noexcept {
+    return everywhere_.empty() ? network_ : everywhere_;
+  }
+  /// native_bytes() as UCX's type.
+  [[nodiscard]] const ucp_address_t* native_handle() const noexcept {
+    return reinterpret_cast<const ucp_address_t*>(native_bytes().data());
+  }
+  /// Whether it reaches nothing.
+  [[nodiscard]] bool empty() const noexcept { return native_bytes().empty(); }
+
+  /// @cond
+  [[nodiscard]] const detail::worker_profile& profile() const noexcept { return profile_; }
+  /// @endcond
+
+ private:
+  friend class detail::worker_state;
+
+  detail::worker_profile profile_;
+  std::vector<std::byte> network_;
+  std::vector<std::byte> everywhere_;  // With shared memory; only from a worker that may use it.
+};
+
+}  // namespace coucx

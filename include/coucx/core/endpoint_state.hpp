@@ -1,0 +1,212 @@
+#pragma once
+
+#include <array>
+#include <optional>
+
+#include "coucx/core/flow.hpp"
+#include "coucx/core/lifeline.hpp"
+#include "coucx/core/stream_inbox.hpp"
+#include "coucx/core/worker_state.hpp"
+
+namespace coucx {
+
+/// What an endpoint has done so far. Channel traffic counts by message, not by batch.
+/// @ingroup handles
+struct endpoint_counters {
+  std::uint64_t messages_sent = 0;      ///< Sends, puts and atomics that were started.
+  std::uint64_t bytes_sent = 0;         ///< Their payload.
+  std::uint64_t messages_received = 0;  ///< Receives that completed, and gets that were started.
+  std::uint64_t bytes_received = 0;     ///< Their payload.
+  std::size_t pending_operations = 0;   ///< Operations that are waiting or in flight now.
+};
+
+namespace detail {
+
+/// Something built on an endpoint that has to hear of its end, such as a channel or a remote key.
+class attachment : public list_hook<attachment> {
+ public:
+  /// The endpoint's state has just failed. This may be inside a UCX callback.
+  virtual void on_failure() noexcept {}
+  /// No transfer is left, and UCX's endpoint has gone. Called again when the inbox stops being readable.
+  virtual void on_teardown() noexcept {}
+  /// Sends what it has been holding back.
+  virtual void flush() noexcept {}
+  /// The flow whose senders a close must wait for, if there is one.
+  virtual flow* outgoing() noexcept { return nullptr; }
+  /// Whether the peer has yet to take something that was sent.
+  [[nodiscard]] virtual bool busy() const noexcept { return false; }
+  virtual void list_waits(std::vector<std::string_view>& /*names*/) const {}
+
+ protected:
+  attachment() = default;
+  virtual ~attachment() = default;
+};
+
+/// Takes all active messages on one of the channel ids.
+class am_sink : public counted {
+ public:
+  /// Runs inside UCX's handler.
+  virtual void on_message(ref<inbound> message) noexcept = 0;
+};
+
+/// A message that nobody awaits. It owns its bytes, and deletes itself once they are sent.
+class parcel : public transfer, public recycled {
+ public:
+  static constexpr std::size_t max_header = 64;
+
+  parcel() : transfer(nullptr) {}
+  ~parcel() override = default;
+  void done(status /*outcome*/) noexcept override {
+    owner_->queued_control -= control_cost_;
+    delete this;
+  }
+
+  block payload;
+
+ private:
+  friend class endpoint_state;
+  std::int64_t control_cost_ = 0;
+  std::array<std::byte, max_header> header_;
+};
+
+/// A put, get or atomic that the peer serves, while answers are outstanding.
+struct served_call : list_hook<served_call> {
+  std::uint32_t id = 0;
+  std::size_t unanswered = 0;
+  status outcome;
+  mutable_buffer into;
+  std::uint64_t old_value = 0;
+  wait_list answered;
+};
+
+/// A connection. It fails in two steps: `fail` may be called anywhere and only records the reason;
+/// `tear_down` then runs outside UCX and ends whatever is in flight.
+class endpoint_state final : public am_origin {
+ public:
+  endpoint_state(worker_state& parent, bool coucx_peer, std::string peer_name);
+  ~endpoint_state() override;
+
+  /// Creates UCX's endpoint, adding the error handling to `params`, and greets a coucx peer.
+  void open(ucp_ep_params_t& params);
+  void attach_socket(descriptor socket, std::string peer_name);
+  /// Throws if the peer does not answer our greeting. For a plain peer, flushes instead.
+  task<> until_connected();
+
+  status explain(ucs_status_t code) noexcept override;
+  void fail(status why) noexcept;
+  void tear_down() noexcept;
+  void abort() noexcept override;
+  void drop_handle() noexcept;
+  void discard_inbox() noexcept;
+  task<status> flush();
+  task<status> close();
+
+  [[nodiscard]] flow& outgoing(lane which) noexcept { return flows_[static_cast<std::size_t>(which)]; }
+  /// Returns credit for what the user has taken.
+  void consumed(lane which, std::int64_t cost) noexcept {
+    if (const auto credit = incoming(which).consumed(cost); credit != 0) [[unlikely]] return_credit(which, credit);
+  }
+  void count_sent(std::size_t size) noexcept {
+    ++counters.messages_sent;
+    counters.bytes_sent += size;
+  }
+  void count_received(std::size_t size) noexcept {
+    ++counters.messages_received;
+    counters.bytes_received += size;
+  }
+
+  /// Sends `bytes`, which `carrier` must keep alive. Safe inside UCX's handler.
+  void post(am_id id, const_buffer header, const_buffer bytes, std::unique_ptr<parcel> carrier,
+            std::uint32_t flags = UCP_AM_SEND_FLAG_EAGER) noexcept;
+  void post_control(const control& header, block payload = {}) noexcept;
+
+  /// These run inside UCX's handler, or just after progress. `receive` tells whether it made an inbound.
+  bool receive(const arrival& message);
+  void receive(ref<inbound> message);
+  void drain_stream() noexcept;
+  void am_taken(const inbound& message) noexcept override;
+
+  [[nodiscard]] am_queue& queue(am_id id) {
+    am_queue* found = inbox_.find(id);
+    return found != nullptr ? *found : inbox_.add(id, *this, *worker, &worker->hub(id));
+  }
+  /// Routes a channel id to `sink`, starting with what has already arrived. False if it has one.
+  bool set_sink(am_id id, ref<am_sink> sink);
+
+  [[nodiscard]] bool receivable() const noexcept { return state.ok() || inbox_readable; }
+  [[nodiscard]] bool supports(feature wanted) const noexcept { return includes(features_, wanted); }
+  [[nodiscard]] std::vector<std::string_view> waits() const;
+
+  ucp_ep_h native = nullptr;
+  worker_state* const worker;
+  std::uint32_t am_flags = UCP_AM_SEND_FLAG_REPLY;
+  endpoint_counters counters;
+
+  ref<worker_state> worker_pin;  // Empty in a spare, which the worker owns.
+  const bool speaks_coucx;
+  address peer_address;
+  std::uint64_t ordinal = 0;
+  std::vector<std::string> transports;
+  bool same_host_transport = false;
+  bool rdma = false;
+  std::size_t segment_payload = default_segment_payload;
+
+  stream_inbox stream{*this};
+  list<attachment, attachment> attachments;
+  list<served_call, served_call> calls;
+  std::uint32_t last_call = 0;
+
+ private:
+  [[nodiscard]] window& incoming(lane which) noexcept { return windows_[static_cast<std::size_t>(which)]; }
+  /// The most unread data on one lane. A coucx peer stays well below it.
+  [[nodiscard]] std::int64_t cap() const noexcept {
+    return static_cast<std::int64_t>(context->options.receive_limit / 2);
+  }
+  [[nodiscard]] am_sink* sink_for(am_id id) const noexcept {
+    const std::size_t index = id - first_channel_am_id;  // Wraps around for the user's ids.
+    return index < sinks_.size() ? sinks_[index].get() : nullptr;
+  }
+  void enqueue(am_queue& into, ref<inbound> message) noexcept;
+  void return_credit(lane which, std::uint64_t credit) noexcept;
+  void restrict_features(feature allowed) noexcept;
+  void learn_transports();
+  void greet();
+  void on_control(const_buffer header, const_buffer payload) noexcept;
+  void serve(const control& request, const_buffer payload) noexcept;
+  void on_answer(const control& answer, const_buffer payload) noexcept;
+  void on_lifeline_cut();
+  void settle();
+  void say_goodbye() noexcept;
+  void close_native() noexcept;
+  void release_waiters() noexcept;
+  task<status> take_turns(std::vector<semaphore::permit>& turns);
+  task<status> flush_native();
+  [[nodiscard]] bool has_unread() const noexcept;
+
+  std::array<flow, lane_count> flows_;
+  std::array<window, lane_count> windows_;
+  window unopened_channels_;
+  am_inbox inbox_;
+  std::vector<ref<am_sink>> sinks_;
+  std::unique_ptr<lifeline> lifeline_;
+  feature features_ = feature::all;
+  bool greeted_ = false;
+  bool close_sent_ = false;
+  bool close_received_ = false;
+  bool torn_down_ = false;
+  member_job<endpoint_state, &endpoint_state::settle> settle_{*this};
+  member_job<endpoint_state, &endpoint_state::on_lifeline_cut> cut_{*this};
+};
+
+/// Base of the operations on an endpoint.
+template <class Derived, class T = void, class Base = request>
+class endpoint_op : public basic_op<Derived, T, Base> {
+ public:
+  explicit endpoint_op(endpoint_state* endpoint) noexcept : basic_op<Derived, T, Base>(endpoint) {}
+
+ protected:
+  [[nodiscard]] endpoint_state& endpoint() const noexcept { return static_cast<endpoint_state&>(*this->owner_); }
+};
+
+}  // namespace detail
+}  // namespace coucx

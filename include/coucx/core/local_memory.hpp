@@ -1,0 +1,132 @@
+#pragma once
+
+#include <atomic>
+#include <memory>
+#include <span>
+#include <vector>
+
+#include "coucx/core/context.hpp"
+#include "coucx/core/shared_segment.hpp"
+
+namespace coucx {
+
+/// What a peer needs to reach a region. A plain value: copy it, and send it by any means.
+/// @ingroup memory
+class memory_descriptor {
+ public:
+  /// Describes no memory.
+  memory_descriptor() = default;
+
+  /// Reads what serialise() wrote. Throws errc::malformed if it is damaged, and errc::incompatible if
+  /// another protocol version wrote it.
+  [[nodiscard]] static memory_descriptor parse(const_buffer bytes);
+
+  /// Describes a plain UCP peer's region by its address, its length and what `ucp_rkey_pack` gave.
+  /// The key cannot be checked, and UCX crashes on a damaged one.
+  [[nodiscard]] static memory_descriptor from_native(std::uint64_t address, std::size_t size, const_buffer rkey,
+                                                     access rights = access::read_write);
+
+  /// The descriptor with a version, a length and a checksum.
+  [[nodiscard]] std::vector<std::byte> serialise() const;
+
+  /// The region's address in its owner, for a plain UCP peer.
+  [[nodiscard]] std::uint64_t remote_address() const noexcept { return extent_.address; }
+  /// The packed remote key, for a plain UCP peer.
+  [[nodiscard]] std::span<const std::byte> native_bytes() const noexcept { return rkey_; }
+  /// The region's length in bytes.
+  [[nodiscard]] std::size_t size() const noexcept { return extent_.size; }
+  /// What peers may do.
+  [[nodiscard]] access rights() const noexcept { return extent_.rights; }
+
+ private:
+  friend class local_memory;
+  friend class remote_memory;
+
+  detail::extent extent_;
+  detail::segment_name segment_;  // Its key is the region's even without a segment; zero for a plain peer.
+  std::vector<std::byte> rkey_;
+};
+
+namespace detail {
+
+/// A registration. Transfers in flight keep it, and memory that it allocated, after the handle has gone.
+class region {
+ public:
+  explicit region(std::shared_ptr<context_state> owner) : context(std::move(owner)) {}
+  ~region();
+
+  struct unpin {
+    void operator()(const region* pinned) const noexcept {
+      if (pinned->pins_.fetch_sub(1, std::memory_order_acq_rel) == 1) delete pinned;
+    }
+  };
+  using pin = std::unique_ptr<const region, unpin>;
+
+  [[nodiscard]] static pin pin_of(const region* target) noexcept {
+    if (target != nullptr) target->pins_.fetch_add(1, std::memory_order_relaxed);
+    return pin(target);
+  }
+
+  const std::shared_ptr<context_state> context;
+  const std::uint64_t key = random_id();
+  ucp_mem_h native = nullptr;
+  mutable_buffer bytes;
+  access rights = access::none;
+  shared_segment segment;
+
+ private:
+  mutable std::atomic<std::size_t> pins_ = 1;
+};
+
+}  // namespace detail
+
+/// Memory registered with a context, for peers to reach by RMA and for faster transfers.
+///
+/// It converts to a buffer that carries the registration. Destroying it releases the region: from then
+/// on coucx peers get errc::region_released, unless their path is rma_path::native.
+/// @ingroup memory
+class local_memory {
+ public:
+  /// No memory.
+  local_memory() = default;
+
+  /// Registers `bytes`, which must outlive this object.
+  local_memory(const context& ucx, mutable_buffer bytes, access rights = access::read_write);
+
+  /// Allocates and registers `size` bytes. Host memory is zeroed and page-aligned, and peers on this
+  /// host map it directly, which makes their RMA as fast as `memcpy`. It takes one file descriptor.
+  [[nodiscard]] static local_memory allocate(const context& ucx, std::size_t size,
+                                             access rights = access::read_write,
+                                             memory_type type = memory_type::host);
+
+  /// The first byte.
+  [[nodiscard]] std::byte* data() const noexcept { return buffer().data(); }
+  /// The length in bytes.
+  [[nodiscard]] std::size_t size() const noexcept { return buffer().size(); }
+  /// Where the memory lives.
+  [[nodiscard]] memory_type type() const noexcept { return buffer().type(); }
+  /// The memory as a span.
+  [[nodiscard]] std::span<std::byte> bytes() const noexcept { return {data(), size()}; }
+  /// The memory with its registration.
+  [[nodiscard]] mutable_buffer buffer() const noexcept { return region_ ? region_->bytes : mutable_buffer(); }
+  /// Same as buffer().
+  operator mutable_buffer() const noexcept { return buffer(); }
+  /// Same as buffer(), read-only.
+  operator const_buffer() const noexcept { return buffer(); }
+
+  /// What to send to peers that may access the region.
+  [[nodiscard]] memory_descriptor descriptor() const;
+
+  /// UCX's handle; null when there is no memory.
+  [[nodiscard]] ucp_mem_h native_handle() const noexcept { return region_ ? region_->native : nullptr; }
+
+ private:
+  struct release {
+    void operator()(detail::region* owned) const noexcept;
+  };
+  void publish(mutable_buffer bytes, access rights, bool allocate);
+
+  std::unique_ptr<detail::region, release> region_;
+};
+
+}  // namespace coucx

@@ -1,0 +1,12 @@
+#pragma once
+
+namespace coucx::detail {
+
+/// Set when UCX logs that a memory pool could not grow. Over shared memory it then drops messages
+/// without any other report, so whoever polled must fail the connection.
+inline constinit thread_local bool ucx_pool_exhausted = false;
+
+/// Routes UCX's log to our sink, and gives back the signals that loading UCX took. Runs before `main`.
+void install_process_hooks() noexcept;
+
+}  // namespace coucx::detail

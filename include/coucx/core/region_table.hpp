@@ -1,0 +1,69 @@
+#pragma once
+
+#include <cstdint>
+#include <mutex>
+#include <unordered_map>
+
+#include "coucx/base/buffer.hpp"
+
+namespace coucx {
+
+/// What peers may do to a region. Atomics need read_write.
+/// @ingroup memory
+enum class access : std::uint8_t {
+  none = 0,        ///< Nothing: the registration only speeds up local transfers.
+  read = 1,        ///< get
+  write = 2,       ///< put
+  read_write = 3,  ///< get, put and atomics
+};
+
+namespace detail {
+
+/// The rules of remote access, applied both by the requester and by a target that serves it.
+struct extent {
+  std::uint64_t address = 0;
+  std::uint64_t size = 0;
+  access rights = access::none;
+  memory_type type = memory_type::host;
+
+  [[nodiscard]] status check(std::uint64_t offset, std::uint64_t length, access wanted) const noexcept {
+    if (offset > size || length > size - offset) return errc::out_of_bounds;
+    if ((static_cast<unsigned>(wanted) & ~static_cast<unsigned>(rights)) != 0) return errc::access_denied;
+    return {};
+  }
+
+  [[nodiscard]] status check_atomic(std::uint64_t offset, std::uint64_t width) const noexcept {
+    if (const status fault = check(offset, width, access::read_write); fault.failed()) return fault;
+    return ((address + offset) & (width - 1)) == 0 ? status() : errc::misaligned;
+  }
+};
+
+/// The live regions of a context. Keys are random, so a stale one never finds a newer region.
+class region_table {
+ public:
+  void add(std::uint64_t key, const extent& region) {
+    const std::lock_guard lock(mutex_);
+    regions_.emplace(key, region);
+  }
+
+  /// Once this returns, no served access is touching the region.
+  void remove(std::uint64_t key) noexcept {
+    const std::lock_guard lock(mutex_);
+    regions_.erase(key);
+  }
+
+  /// Calls `use` with the region, which stays live meanwhile, and gives its status.
+  template <class Use>
+  status with(std::uint64_t key, Use use) {
+    const std::lock_guard lock(mutex_);
+    const auto found = regions_.find(key);
+    return found == regions_.end() ? errc::region_released : use(found->second);
+  }
+
+ private:
+  std::mutex mutex_;
+  std::unordered_map<std::uint64_t, extent> regions_;
+};
+
+}  // namespace detail
+}  // namespace coucx

@@ -1,0 +1,88 @@
+#pragma once
+
+#include <memory>
+#include <span>
+
+#include "coucx/core/endpoint_state.hpp"
+
+namespace coucx {
+
+class endpoint;
+
+/// How puts and gets reach a region.
+/// @ingroup memory
+enum class rma_path : std::uint8_t {
+  mapped,  ///< Allocated memory on this host: the CPU copies.
+  served,  ///< The owner's loop checks and performs each access, so it must be running.
+  native,  ///< UCX's own RMA: RDMA hardware, shared fate, or a plain UCP peer.
+};
+
+namespace detail {
+
+struct remote_region final : counted, attachment {
+  ~remote_region() override { on_teardown(); }
+  void on_teardown() noexcept override;
+
+  /// Why no access can succeed now.
+  [[nodiscard]] status obstacle(const endpoint_state& through, feature wanted) const noexcept {
+    if (endpoint.get() != &through) return errc::invalid_handle;
+    if (through.state.failed()) return through.state;
+    if (!through.supports(wanted)) return errc::feature_disabled;
+    return !mapping || mapping.live() ? status() : errc::region_released;
+  }
+
+  ref<endpoint_state> endpoint;
+  extent bounds;
+  std::uint64_t key = 0;
+  shared_segment mapping;
+  ucp_rkey_h rkey = nullptr;
+  rma_path path = rma_path::served;
+  rma_path atomic_path = rma_path::served;
+};
+
+}  // namespace detail
+
+/// A peer's region, as reached through one endpoint. Accesses name an offset within it.
+/// @ingroup memory
+class remote_memory {
+ public:
+  /// No memory.
+  remote_memory() = default;
+  /// Prepares access to the region that `through`'s peer has described. Throws if the endpoint has ended.
+  remote_memory(endpoint& through, const memory_descriptor& descriptor);
+  /// Leaves the source empty.
+  remote_memory(remote_memory&&) noexcept = default;
+  /// Leaves the source empty.
+  remote_memory& operator=(remote_memory&&) noexcept = default;
+  ~remote_memory() = default;
+
+  /// The length in bytes.
+  [[nodiscard]] std::size_t size() const noexcept { return state_ ? state_->bounds.size : 0; }
+  /// What the owner allows.
+  [[nodiscard]] access rights() const noexcept { return state_ ? state_->bounds.rights : access::none; }
+  /// How puts and gets travel.
+  [[nodiscard]] rma_path path() const noexcept { return state_ ? state_->path : rma_path::served; }
+
+  /// The peer's memory itself, if the path is mapped and the region readable; otherwise empty.
+  /// It stays addressable for as long as this object lives, but is meaningless once the owner releases it.
+  [[nodiscard]] std::span<const std::byte> view() const noexcept { return mapped(access::read); }
+  /// Like view(), for a region that is also writable.
+  [[nodiscard]] std::span<std::byte> mutable_view() const noexcept { return mapped(access::read_write); }
+
+  /// UCX's remote key; null unless the path is native and the endpoint open.
+  [[nodiscard]] ucp_rkey_h native_handle() const noexcept { return state_ ? state_->rkey : nullptr; }
+
+  /// @cond
+  [[nodiscard]] detail::remote_region* state() const noexcept { return state_.get(); }
+  /// @endcond
+
+ private:
+  [[nodiscard]] std::span<std::byte> mapped(access wanted) const noexcept {
+    if (!state_ || !state_->mapping || state_->bounds.check(0, 0, wanted).failed()) return {};
+    return {state_->mapping.data(), size()};
+  }
+
+  detail::ref<detail::remote_region> state_;
+};
+
+}  // namespace coucx

@@ -1,0 +1,232 @@
+#pragma once
+
+#include <ucp/api/ucp.h>
+
+#include <memory>
+#include <string>
+
+#include "coucx/base/ref.hpp"
+#include "coucx/core/local_memory.hpp"
+#include "coucx/coro/adapters.hpp"
+#include "coucx/coro/operation.hpp"
+#include "coucx/io/reactor.hpp"
+
+namespace coucx::detail {
+
+class requester;
+
+/// A UCX request in flight. Its requester lists it, because after a failure UCX may never call back.
+class transfer : public list_hook<transfer> {
+ public:
+  /// Called once, when UCX can no longer touch the memory.
+  virtual void done(status outcome) noexcept = 0;
+
+  enum class memory : std::uint8_t { none, own, users };
+  /// Whose memory UCX is using.
+  [[nodiscard]] virtual memory uses() const noexcept { return memory::own; }
+  /// Cancels the await behind this transfer, if there is one.
+  virtual void interrupt() noexcept {}
+  /// What is being awaited; empty if nothing is.
+  [[nodiscard]] virtual std::string_view awaited_as() const noexcept { return {}; }
+
+  /// Takes what a UCP call returned. Unless it is a request, calls `done` before returning.
+  void track(requester& owner, ucs_status_ptr_t returned) noexcept;
+  /// For UCX's callback, which may run before the call returns.
+  void complete(void* native, ucs_status_t code) noexcept;
+  /// Switches the callback off. UCX must be unable to reach the memory by now.
+  void abandon(status why) noexcept;
+
+  static void on_sent(void* native, ucs_status_t code, void* self) noexcept {
+    static_cast<transfer*>(self)->complete(native, code);
+  }
+  static void on_fetched(void* native, ucs_status_t code, std::size_t /*size*/, void* self) noexcept {
+    on_sent(native, code, self);
+  }
+
+  /// UCX reads only the fields that the mask names, so the rest stays uninitialised.
+  [[gnu::always_inline]] void prepare(ucp_request_param_t& param) noexcept {
+    param.op_attr_mask = UCP_OP_ATTR_FIELD_CALLBACK | UCP_OP_ATTR_FIELD_USER_DATA;
+    param.cb.send = on_sent;
+    param.user_data = this;
+  }
+
+ protected:
+  explicit transfer(requester* owner) noexcept : owner_(owner) {}
+  transfer(const transfer&) = default;
+  virtual ~transfer() = default;
+
+  requester* owner_;
+  void* native_ = nullptr;
+
+ private:
+  friend class requester;
+};
+
+/// A worker or an endpoint, as its transfers see it.
+class requester : public counted {
+ public:
+  /// Turns UCX's status into ours. A transport failure also marks the requester as failed.
+  virtual status explain(ucs_status_t code) noexcept = 0;
+  /// Ends every transfer before returning. Not for use inside a UCX callback.
+  virtual void abort() noexcept = 0;
+
+  /// Has the worker polled.
+  void touch() const noexcept {
+    if (poller != nullptr) loop->activate(*poller);
+  }
+
+  void check_thread() const noexcept {
+#ifndef NDEBUG
+    if (state.ok() && !loop->owned_by_caller()) wrong_thread();
+#endif
+  }
+
+  /// Adds the memory type and the registration, if the buffer has them.
+  [[gnu::always_inline]] void describe_memory(ucp_request_param_t& param, const_buffer bytes) const noexcept {
+    if (bytes.registration() != nullptr || !bytes.on_host()) [[unlikely]] describe_special(param, bytes);
+  }
+
+  /// Hands transfers that own their memory to `heir`, and tells whether the rest leave the user's alone.
+  bool bequeath(requester& heir) noexcept;
+  void abandon_transfers() noexcept;
+
+  status state;  // Why it is no longer usable.
+  bool inbox_readable = false;  // What arrived before that may still be received.
+  reactor* loop = nullptr;
+  source* poller = nullptr;  // Null once the worker has halted.
+  context_state* context = nullptr;
+  std::string label;
+  list<transfer, transfer> transfers;
+  std::int64_t queued_control = 0;  // The cost of control messages that UCX has yet to send.
+  wait_list changed;  // A transfer has ended, or the state has changed.
+
+ private:
+  [[noreturn]] static void wrong_thread() noexcept;
+  void describe_special(ucp_request_param_t& param, const_buffer bytes) const noexcept;
+};
+
+[[nodiscard]] ucs_memory_type_t to_native(memory_type type) noexcept;
+/// UCX's status as ours. Whatever is not the caller's fault, or a lack of memory, is a lost peer.
+[[nodiscard]] status classify(ucs_status_t code) noexcept;
+/// Throws unless `code` is success.
+void check(ucs_status_t code, std::string_view operation);
+
+/// The time that a cancelled transfer has left. When it is up, the requester is aborted.
+class grace_period final : timer {
+ public:
+  explicit grace_period(requester& owner);
+
+ private:
+  void expire() noexcept override { owner_.abort(); }
+  requester& owner_;
+};
+
+/// An awaited operation on a worker or an endpoint, which it keeps alive while suspended.
+class request : public waiter, public transfer {
+ public:
+  explicit request(requester* owner) noexcept : transfer(owner) {}
+  request(request&& other) noexcept : transfer(other.owner_) {}
+  ~request() override { withdraw(); }
+
+  void done(status outcome) noexcept override;
+  [[nodiscard]] memory uses() const noexcept override { return memory::users; }
+  void interrupt() noexcept override { cancel(); }
+  [[nodiscard]] std::string_view awaited_as() const noexcept override { return name(); }
+  void cancel() noexcept override;
+
+  void pin() noexcept { pinned_ = ref<requester>(owner_); }
+  [[nodiscard]] std::string_view peer() const noexcept {
+    return owner_ != nullptr ? std::string_view(owner_->label) : std::string_view();
+  }
+
+ protected:
+  /// False, with the status set, if the handle was empty.
+  [[gnu::always_inline]] bool has_owner() noexcept {
+    if (owner_ == nullptr) [[unlikely]] {
+      status_ = errc::invalid_handle;
+      return false;
+    }
+    owner_->check_thread();
+    return true;
+  }
+
+  [[gnu::always_inline]] void launched(ucs_status_ptr_t returned, const_buffer bytes = {}) noexcept {
+    if (returned == nullptr) [[likely]] {
+      status_ = {};
+    } else if (pending()) {  // Otherwise UCX has called back already.
+      memory_ = region::pin_of(bytes.registration());
+      track(*owner_, returned);
+    }
+  }
+
+  /// For destruction in mid-await, when there is no time for a grace period.
+  void withdraw() noexcept {
+    if (native_ != nullptr) [[unlikely]] owner_->abort();
+  }
+
+ private:
+  ref<requester> pinned_;
+  region::pin memory_;
+  std::unique_ptr<grace_period> grace_;
+};
+
+/// One UCP call, which `submit` makes with the parameters that it is given.
+template <class Submit, transfer::memory Uses = transfer::memory::users>
+class ucp_call final : public basic_op<ucp_call<Submit, Uses>, void, request> {
+ public:
+  ucp_call(requester* owner, std::string_view name, const_buffer bytes, Submit submit)
+      : basic_op<ucp_call, void, request>(owner), name_(name), bytes_(bytes), submit_(submit) {}
+
+  void begin() noexcept {
+    if (!this->has_owner()) return;
+    if (this->owner_->state.failed()) {
+      this->status_ = this->owner_->state;
+      return;
+    }
+    ucp_request_param_t param;
+    this->prepare(param);
+    this->owner_->describe_memory(param, bytes_);
+    this->launched(submit_(param), bytes_);
+  }
+  [[nodiscard]] std::string_view name() const noexcept override { return name_; }
+  [[nodiscard]] transfer::memory uses() const noexcept override { return Uses; }
+
+ private:
+  std::string_view name_;
+  const_buffer bytes_;
+  Submit submit_;
+};
+
+/// Runs work of several steps that must not stop halfway, and treats it like a transfer in flight:
+/// cancelling it starts a grace period, and destroying it aborts the requester.
+class committed final : public scoped_op<committed, task<status>> {
+ public:
+  committed(requester& owner, task<status> work) : scoped_op(std::move(work)), owner_(&owner) {}
+  committed(committed&&) = default;
+  ~committed() override {
+    if (suspended_) owner_->abort();
+  }
+
+  void cancel() noexcept override {
+    if (!grace_) grace_ = std::make_unique<grace_period>(*owner_);
+  }
+  void on_suspend() noexcept { suspended_ = true; }
+  void on_resume() noexcept { suspended_ = false; }
+
+  status await_resume() {
+    const status outcome = scoped_op::await_resume();
+    return std::exchange(grace_, nullptr) && outcome == errc::aborted ? errc::cancelled : outcome;
+  }
+
+ private:
+  requester* owner_;
+  std::unique_ptr<grace_period> grace_;
+  bool suspended_ = false;
+};
+
+/// The share of the turn's budget that an inline transfer of `size` bytes uses.
+[[nodiscard]] constexpr std::ptrdiff_t transfer_weight(std::size_t size) noexcept {
+  return 32 + static_cast<std::ptrdiff_t>(size / 256);
+}
+
+}  // namespace coucx::detail

@@ -1,0 +1,32 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+#include "coucx/core/config.hpp"
+
+namespace coucx::detail {
+
+/// Messages of this size and above go by rendezvous. It lies within one TCP segment, because a
+/// half-received eager message of several segments can be neither completed nor cancelled.
+inline constexpr std::size_t rendezvous_threshold = std::size_t{60} << 10;
+
+/// The largest payload that fits one segment together with our headers.
+inline constexpr std::size_t tcp_segment_payload = rendezvous_threshold - 256;
+inline constexpr std::size_t default_segment_payload = 8128;
+
+/// The transport settings on which two workers must agree. Zero is UCX's default.
+struct transport_settings {
+  std::uint32_t fifo_size = 0;
+  std::uint32_t fifo_element_size = 0;
+  std::uint32_t shm_segment_size = 0;
+  std::uint32_t tcp_send_segment = 0;
+  std::uint32_t tcp_receive_segment = 0;
+};
+
+/// Applies our defaults wherever the user has chosen nothing.
+void apply_tuned_defaults(config& settings);
+
+[[nodiscard]] transport_settings transport_settings_of(const config& settings);
+
+}  // namespace coucx::detail

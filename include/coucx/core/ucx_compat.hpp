@@ -1,0 +1,40 @@
+#pragma once
+
+// Everything that depends on the version of UCX.
+
+#include <ucp/api/ucp.h>
+
+#include <string>
+#include <vector>
+
+namespace coucx::detail::ucx {
+
+static_assert(UCP_API_MAJOR == 1 && UCP_API_MINOR >= 13, "coucx needs UCX 1.13 or later");
+
+/// The version of the loaded library, as major * 100 + minor.
+[[nodiscard]] unsigned version() noexcept;
+
+/// Whether `ucp_config_modify` understands a transport's own prefix, as in `TCP_TX_SEG_SIZE`.
+[[nodiscard]] inline bool accepts_transport_prefix() noexcept { return version() >= 117; }
+
+/// Whether software-emulated atomics complete when peer failures are handled.
+[[nodiscard]] inline bool emulates_atomics_in_peer_mode() noexcept { return version() < 116; }
+
+/// The transport of each lane, as "posix/memory" or "tcp/lo", without repeats.
+[[nodiscard]] std::vector<std::string> transports_of(ucp_ep_h endpoint);
+
+/// Collects what one of UCX's print functions writes to a stream.
+template <class Print>
+std::string printed_by(Print print) {
+  char* bytes = nullptr;
+  std::size_t size = 0;
+  FILE* stream = ::open_memstream(&bytes, &size);
+  if (stream == nullptr) throw std::bad_alloc();
+  print(stream);
+  std::fclose(stream);
+  std::string text(bytes, size);
+  std::free(bytes);
+  return text;
+}
+
+}  // namespace coucx::detail::ucx

@@ -1,0 +1,82 @@
+#pragma once
+
+#include <bit>
+#include <cstdint>
+#include <vector>
+
+#include "coucx/base/buffer.hpp"
+
+namespace coucx::detail {
+
+static_assert(std::endian::native == std::endian::little, "the wire format is little-endian");
+
+/// Covers the handshake, addresses, memory descriptors and control messages.
+inline constexpr std::uint16_t protocol_version = 1;
+
+/// What a sealed value is. On the wire the four letters read "cxHS", "cxAD" and "cxMD".
+enum class magic : std::uint32_t { handshake = 0x53487863, address = 0x44417863, memory = 0x444d7863 };
+
+/// A sealed value is this prefix, `length` bytes of fields, and the CRC-32 of both.
+struct seal_prefix {
+  magic kind;
+  std::uint16_t version;
+  std::uint16_t reserved;
+  std::uint32_t length;
+
+  static constexpr std::uint32_t max_length = 256 << 10;
+
+  /// Throws unless this is a `wanted` of our version. Gives the size of the whole value.
+  [[nodiscard]] std::size_t check(magic wanted) const;
+};
+
+class wire_writer {
+ public:
+  explicit wire_writer(magic kind);
+
+  template <plain_data T>
+  wire_writer& put(const T& value) {
+    static_assert(std::has_unique_object_representations_v<T>, "padding would leak memory contents");
+    return append(bytes_of(value));
+  }
+  wire_writer& put_bytes(const_buffer bytes);
+  [[nodiscard]] std::vector<std::byte> seal();
+
+ private:
+  wire_writer& append(const_buffer bytes);
+
+  std::vector<std::byte> bytes_;
+};
+
+/// Checks the seal, then reads fields. Throws errc::malformed or errc::incompatible.
+class wire_reader {
+ public:
+  wire_reader(magic kind, const_buffer sealed);
+
+  template <plain_data T>
+  [[nodiscard]] T get() {
+    return value_from<T>(take(sizeof(T)));
+  }
+  [[nodiscard]] std::vector<std::byte> get_bytes();
+  /// Throws unless `valid` holds and every field has been read.
+  void finish(bool valid) const;
+
+ private:
+  const_buffer take(std::size_t size);
+
+  magic kind_;
+  const_buffer rest_;
+};
+
+/// Never zero.
+[[nodiscard]] std::uint64_t random_id();
+
+/// Names a process. `host` covers the boot and the pid namespace, within which `pid` has a meaning.
+struct process_id {
+  std::uint32_t host = 0;
+  std::uint32_t pid = 0;
+
+  [[nodiscard]] static process_id self();
+  [[nodiscard]] bool is_local() const { return host == self().host; }
+};
+
+}  // namespace coucx::detail

@@ -1,0 +1,47 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "coucx/core/endpoint_state.hpp"
+#include "coucx/io/socket.hpp"
+
+namespace coucx::detail {
+
+/// One message on the bootstrap socket. A handshake is four:
+///
+///     client: offer    its worker's address
+///     server: offer    its worker's address
+///     client: created  the ordinal of the endpoint that it has made
+///     server: created
+///
+/// The server may send `refusal` instead, with the reason. Then the endpoints greet each other through UCX.
+struct handshake_message {
+  enum class type : std::uint8_t { offer, created, refusal };
+
+  type kind = type::offer;
+  std::uint64_t number = 0;     // The ordinal, or the errc of a refusal.
+  std::vector<std::byte> body;  // The serialised address, or the text of a refusal.
+
+  [[nodiscard]] std::vector<std::byte> serialise() const;
+  [[nodiscard]] static handshake_message parse(const_buffer bytes);
+};
+
+task<> send_handshake(tcp_socket& socket, handshake_message::type kind, std::uint64_t number, const_buffer body);
+/// Tells the peer why we are giving up, if it is still there to hear.
+void send_refusal(const tcp_socket& socket, errc why, std::string_view text);
+/// Throws the peer's reason if it has refused.
+task<handshake_message> expect_handshake(tcp_socket& socket, handshake_message::type kind);
+/// Makes the socket the endpoint's lifeline, and waits for the peer's greeting.
+task<> finish_handshake(endpoint_state& endpoint, tcp_socket& socket);
+
+/// Where a connection's worker comes from: the given one, or else a new one for that peer alone.
+struct worker_source {
+  std::shared_ptr<reactor> loop;
+  std::shared_ptr<context_state> context;
+  ref<worker_state> given;
+
+  [[nodiscard]] ref<worker_state> get() const { return given ? given : make_ref<worker_state>(loop, context, true); }
+};
+
+}  // namespace coucx::detail

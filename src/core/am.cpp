@@ -1,0 +1,55 @@
+#include "coucx/core/am.hpp"
+
+namespace coucx {
+
+void detail::am_recv_op::begin() {
+  if (!has_owner()) return;
+  if (id_ > max_am_id || !includes(owner_->context->options.features, feature::am)) [[unlikely]] {
+    status_ = id_ > max_am_id ? errc::invalid_argument : errc::feature_disabled;
+    return;
+  }
+  status obstacle = owner_->state;
+  if (obstacle.ok() || owner_->inbox_readable) [[likely]] {
+    if (any_sender_) {
+      auto& worker = static_cast<worker_state&>(*owner_);
+      worker.hub(id_).receive(*this);
+      if (pending() && obstacle.ok()) obstacle = std::exchange(worker.unnamed_failure, {});
+    } else {
+      static_cast<endpoint_state&>(*owner_).queue(id_).receive(*this);
+    }
+  }
+  if (pending() && obstacle.failed()) finish(obstacle);
+}
+
+task<> am_message::fetch(mutable_buffer into) { co_await fetch(std::span(&into, 1)); }
+
+task<> am_message::fetch(std::span<const mutable_buffer> pieces) {
+  constexpr std::string_view name = "am_message::fetch";
+  co_await checkpoint();
+  if (!message_ || message_->now == detail::inbound::stage::gone) detail::raise(errc::invalid_handle, name);
+  // UCX aborts on a rendezvous buffer that is too short.
+  if (detail::total_size(pieces) < size()) detail::raise(errc::truncated, name, peer_name());
+  const auto message = message_;
+  const auto origin = origin_;
+
+  if (has_payload()) {
+    const auto copied = detail::scatter(*message->worker_pin->context, payload(), pieces);
+    if (copied.failed()) detail::raise(copied, name);
+    co_return;
+  }
+
+  const detail::iov_list list(pieces);
+  if (list.mixes_memory_types()) detail::raise(errc::invalid_argument, name);
+  const mutable_buffer whole = pieces.size() == 1 ? pieces[0] : mutable_buffer();
+  const auto submit = [&](ucp_request_param_t& param) {
+    param.cb.recv_am = detail::transfer::on_fetched;
+    ucp_worker_h worker = static_cast<detail::worker_state&>(*message->worker_pin).native;
+    if (pieces.size() != 1) list.describe(param);
+    void* start = pieces.size() == 1 ? whole.data() : list.data();
+    return ucp_am_recv_data_nbx(worker, message->take_descriptor(), start,
+                                pieces.size() == 1 ? whole.size() : list.count(), &param);
+  };
+  co_await detail::ucp_call(origin.get(), name, whole, submit);
+}
+
+}  // namespace coucx

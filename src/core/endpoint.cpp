@@ -1,0 +1,74 @@
+#include "coucx/core/endpoint.hpp"
+
+#include "coucx/core/ucx_compat.hpp"
+#include "coucx/io/timer.hpp"
+
+namespace coucx {
+namespace {
+
+using detail::endpoint_state;
+using pinned = detail::ref<endpoint_state>;
+
+// These take the state, not the handle, which may be moved before the task starts.
+
+void require(const pinned& state, std::string_view operation) {
+  if (!state) detail::raise(errc::invalid_handle, operation);
+  state->check_thread();
+}
+
+task<> run(pinned state, task<detail::status> (endpoint_state::*step)(), std::string_view operation) {
+  require(state, operation);
+  const detail::status outcome = co_await (state.get()->*step)();
+  if (outcome.failed()) detail::raise(outcome, operation, state->label);
+}
+
+task<> close_within(pinned state, duration limit) {
+  auto closing = with_timeout(limit, run(std::move(state), &endpoint_state::close, "close"));
+  co_await closing;
+}
+
+task<std::error_code> until_closed(pinned state) {
+  require(state, "closed");
+  while (state->state.ok()) co_await state->changed.wait("closed");
+  co_return state->state.code();
+}
+
+task<> put_then_notify(pinned state, const_buffer data, const remote_memory& target, std::size_t offset, tag_t tag) {
+  const bool needs_flush = target.path() == rma_path::native;
+  co_await detail::rma_op(state.get(), data, target, offset);
+  if (needs_flush) co_await run(state, &endpoint_state::flush, "flush");
+  const detail::envelope to{tag};
+  co_await detail::send_op<detail::send_kind::tag>(state.get(), to, {});
+}
+
+}  // namespace
+
+endpoint::endpoint(worker& local, const address& peer) : state_(local.state().endpoint_to(peer)) {}
+
+task<> endpoint::put_notify(const_buffer data, const remote_memory& target, std::size_t offset, tag_t tag) {
+  return put_then_notify(pinned(state_.get()), data, target, offset, tag);
+}
+
+task<> endpoint::flush() { return run(pinned(state_.get()), &endpoint_state::flush, "flush"); }
+
+task<> endpoint::close(duration limit) { return close_within(pinned(state_.get()), limit); }
+
+task<std::error_code> endpoint::closed() { return until_closed(pinned(state_.get())); }
+
+void endpoint::fence() {
+  if (state().state.failed()) detail::raise(state().state, "fence", peer_name());
+  detail::check(ucp_worker_fence(state().worker->native), "fence");
+}
+
+endpoint_counters endpoint::counters() const {
+  endpoint_counters now = state().counters;
+  now.pending_operations = state().waits().size();
+  return now;
+}
+
+std::string endpoint::to_string() const {
+  if (state().native == nullptr) detail::raise(state().state, "endpoint::to_string", peer_name());
+  return detail::ucx::printed_by([this](FILE* stream) { ucp_ep_print_info(native_handle(), stream); });
+}
+
+}  // namespace coucx

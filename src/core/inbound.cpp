@@ -1,0 +1,91 @@
+#include "coucx/core/inbound.hpp"
+
+#include <new>
+
+namespace coucx::detail {
+
+class inbound::fetcher final : public transfer, public recycled {
+ public:
+  fetcher(requester& from, inbound& message, job& then) : transfer(&from), then(&then), message_(&message) {}
+
+  void done(status outcome) noexcept override {
+    message_->fetcher_ = nullptr;
+    message_->failure = outcome;
+    message_->now = outcome.ok() ? stage::complete : stage::gone;
+    if (then != nullptr) owner_->loop->post(*then);
+    delete this;
+  }
+
+  job* then;
+
+ private:
+  ref<inbound> message_;
+};
+
+ref<inbound> inbound::make(ucp_worker_h worker, const arrival& message) {
+  const std::size_t copied = message.kept() ? 0 : message.size;
+  void* memory = recycler::allocate(sizeof(inbound) + copied + message.header.size());
+  auto* made = new (memory) inbound;
+  auto* tail = reinterpret_cast<std::byte*>(made + 1);
+  copy_host(tail, static_cast<const std::byte*>(message.data), copied);
+  copy_host(tail + copied, message.header.data(), message.header.size());
+  made->data = message.kept() ? static_cast<const std::byte*>(message.data) : tail;
+  made->size = message.size;
+  made->id = message.id;
+  made->now = message.rendezvous ? stage::announced : stage::complete;
+  made->reply_to = message.reply_to;
+  made->worker_ = worker;
+  made->descriptor_ = message.kept() ? message.data : nullptr;
+  made->header_size_ = static_cast<std::uint32_t>(message.header.size());
+  made->copied_size_ = static_cast<std::uint32_t>(copied);
+  return ref(made);
+}
+
+inbound::~inbound() {
+  if (descriptor_ == nullptr || origin_.inherited()) return;
+  ucp_am_data_release(worker_, descriptor_);
+  if (now == stage::announced && worker_pin) worker_pin->touch();  // The sender is being told.
+}
+
+void inbound::destroy() noexcept {
+  const std::size_t allocated = sizeof(inbound) + copied_size_ + header_size_;
+  this->~inbound();
+  recycler::deallocate(this, allocated);
+}
+
+void inbound::fetch(requester& from, job& then) noexcept {
+  try {
+    assign(block(size), size);
+    fetcher_ = new fetcher(from, *this, then);
+  } catch (const std::bad_alloc&) {
+    now = stage::gone;
+    failure = errc::no_resources;
+    from.loop->post(then);
+    return;
+  }
+  now = stage::fetching;
+  ucp_request_param_t param;
+  fetcher_->prepare(param);
+  param.cb.recv_am = transfer::on_fetched;
+  param.op_attr_mask |= UCP_OP_ATTR_FIELD_MEMORY_TYPE;
+  param.memory_type = UCS_MEMORY_TYPE_HOST;
+  void* returned = ucp_am_recv_data_nbx(worker_, std::exchange(descriptor_, nullptr), storage_.data(), size, &param);
+  if (fetcher_ != nullptr) fetcher_->track(from, returned);  // Otherwise UCX has called back already.
+}
+
+void inbound::disown() noexcept {
+  if (fetcher_ != nullptr) fetcher_->then = nullptr;
+}
+
+void inbound::assign(block storage, std::size_t length) noexcept {
+  storage_ = std::move(storage);
+  data = storage_.data();
+  size = length;
+}
+
+void* inbound::take_descriptor() noexcept {
+  now = stage::gone;
+  return std::exchange(descriptor_, nullptr);
+}
+
+}  // namespace coucx::detail

@@ -1,0 +1,156 @@
+#include "coucx/core/listener.hpp"
+
+#include <deque>
+
+#include "coucx/io/timer.hpp"
+
+namespace coucx {
+namespace detail {
+
+class listener_state final : public counted {
+ public:
+  listener_state(worker_state& local, const socket_address& address) : worker(&local) {
+    if (local.one_peer) raise(errc::invalid_argument, "listening on a worker for one peer");
+    ucp_listener_params_t params{};
+    params.field_mask = UCP_LISTENER_PARAM_FIELD_SOCK_ADDR | UCP_LISTENER_PARAM_FIELD_CONN_HANDLER;
+    params.sockaddr = {address.native_handle(), address.size()};
+    params.conn_handler = {on_request, this};
+    check(ucp_listener_create(local.native, &params, &native), "listen on " + address.to_string());
+    local.touch();
+  }
+
+  ~listener_state() override {
+    if (!worker->context->origin.inherited()) ucp_listener_destroy(native);
+  }
+
+  void drop_handle() noexcept {
+    open_ = false;
+    arrived_.notify_all(errc::cancelled);
+    for (; !requests_.empty(); requests_.pop_front()) reject(requests_.front());
+  }
+
+  void reject(ucp_conn_request_h request) const noexcept {
+    if (worker->context->origin.inherited()) return;
+    ucp_listener_reject(native, request);
+    worker->drain();
+  }
+
+  static task<connection_request> next(ref<listener_state> self) {
+    if (!self) raise(errc::invalid_handle, "listener");
+    co_await checkpoint();
+    while (self->open_ && self->requests_.empty()) co_await self->arrived_.wait("listener::accept");
+    if (!self->open_) raise(errc::cancelled, "listener::accept");
+    ucp_conn_request_h request = self->requests_.front();
+    self->requests_.pop_front();
+    co_return connection_request(*self, request);
+  }
+
+  ref<worker_state> worker;
+  ucp_listener_h native = nullptr;
+
+ private:
+  static void on_request(ucp_conn_request_h request, void* pointer) noexcept {
+    auto& self = *static_cast<listener_state*>(pointer);
+    if (!self.open_ || self.requests_.size() >= 4096) {
+      ucp_listener_reject(self.native, request);
+      return;
+    }
+    self.requests_.push_back(request);
+    self.arrived_.notify_all();
+  }
+
+  std::deque<ucp_conn_request_h> requests_;
+  wait_list arrived_;
+  bool open_ = true;
+};
+
+namespace {
+
+ref<endpoint_state> open_endpoint(worker_state& worker, bool coucx_peer, const socket_address& peer,
+                                  ucp_ep_params_t& params) {
+  if (worker.state.failed()) raise(worker.state, "connecting through a worker that has stopped");
+  auto state = make_ref<endpoint_state>(worker, coucx_peer, peer.to_string());
+  state->worker_pin = ref(&worker);
+  state->open(params);
+  return state;
+}
+
+task<endpoint> accept_next(ref<listener_state> listener) {
+  auto request = co_await listener_state::next(std::move(listener));
+  co_return request.accept();
+}
+
+task<endpoint> connect_natively(ref<worker_state> worker, std::string host, std::uint16_t port, peer_kind kind) {
+  if (worker->one_peer) raise(errc::invalid_argument, "connecting to a listener from a worker for one peer");
+  const auto addresses = co_await resolve(host, port);
+  const socket_address& address = addresses.at(0);
+  ucp_ep_params_t params{};
+  params.field_mask = UCP_EP_PARAM_FIELD_SOCK_ADDR | UCP_EP_PARAM_FIELD_FLAGS;
+  params.sockaddr = {address.native_handle(), address.size()};
+  params.flags = UCP_EP_PARAMS_FLAGS_CLIENT_SERVER;
+  if (kind == peer_kind::coucx) params.flags |= UCP_EP_PARAMS_FLAGS_SEND_CLIENT_ID;
+  endpoint peer(open_endpoint(*worker, kind == peer_kind::coucx, address, params));
+  const auto connected = co_await as_result(peer.state().until_connected());
+  if (connected) co_return std::move(peer);
+  throw error(connected.error() == errc::peer_lost ? errc::refused : connected.error(), "connect to " + address.to_string());
+}
+
+}  // namespace
+}  // namespace detail
+
+connection_request::connection_request(detail::listener_state& listener, ucp_conn_request_h native)
+    : listener_(&listener), native_(native) {
+  ucp_conn_request_attr_t attributes{};
+  attributes.field_mask = UCP_CONN_REQUEST_ATTR_FIELD_CLIENT_ADDR;
+  if (ucp_conn_request_query(native, &attributes) == UCS_OK) {
+    client_ = socket_address(*reinterpret_cast<const sockaddr*>(&attributes.client_address));
+  }
+  attributes.field_mask = UCP_CONN_REQUEST_ATTR_FIELD_CLIENT_ID;
+  from_coucx_ = ucp_conn_request_query(native, &attributes) == UCS_OK && attributes.client_id == detail::coucx_client_id;
+}
+
+connection_request::connection_request(connection_request&& other) noexcept
+    : listener_(std::move(other.listener_)),
+      native_(std::exchange(other.native_, nullptr)),
+      client_(other.client_),
+      from_coucx_(other.from_coucx_) {}
+
+endpoint connection_request::accept() {
+  if (native_ == nullptr) detail::raise(errc::invalid_handle, "connection_request::accept");
+  ucp_ep_params_t params{};
+  params.field_mask = UCP_EP_PARAM_FIELD_CONN_REQUEST;
+  params.conn_request = std::exchange(native_, nullptr);
+  return endpoint(detail::open_endpoint(*listener_->worker, from_coucx_, client_, params));
+}
+
+void connection_request::reject() noexcept {
+  if (native_ != nullptr) listener_->reject(std::exchange(native_, nullptr));
+}
+
+listener::listener(worker& local, const std::string& host, std::uint16_t port)
+    : state_(detail::make_ref<detail::listener_state>(local.state(), detail::resolve_now(host, port).at(0))) {}
+
+listener::listener(listener&&) noexcept = default;
+listener& listener::operator=(listener&&) noexcept = default;
+listener::~listener() = default;
+
+task<connection_request> listener::next_request() { return detail::listener_state::next(detail::ref(state_.get())); }
+
+task<endpoint> listener::accept() { return detail::accept_next(detail::ref(state_.get())); }
+
+std::uint16_t listener::port() const {
+  if (!state_) detail::raise(errc::invalid_handle, "listener");
+  ucp_listener_attr_t attributes{};
+  attributes.field_mask = UCP_LISTENER_ATTR_FIELD_SOCKADDR;
+  detail::check(ucp_listener_query(state_->native, &attributes), "ucp_listener_query");
+  return socket_address(*reinterpret_cast<const sockaddr*>(&attributes.sockaddr)).port();
+}
+
+ucp_listener_h listener::native_handle() const noexcept { return state_ ? state_->native : nullptr; }
+
+task<endpoint> connect_to_listener(worker& local, std::string host, std::uint16_t port, peer_kind peer, duration limit) {
+  auto connecting = with_timeout(limit, detail::connect_natively(detail::ref(&local.state()), std::move(host), port, peer));
+  co_return co_await connecting;
+}
+
+}  // namespace coucx

@@ -1,0 +1,81 @@
+#include "coucx/core/tuning.hpp"
+
+#include <ucs/config/parser.h>
+
+#include <string>
+
+#include "coucx/core/ucx_compat.hpp"
+
+namespace coucx::detail {
+namespace {
+
+/// What the user chose for a transport's option, under any of its spellings, most specific first.
+std::optional<std::string> chosen(const config& settings, std::initializer_list<const char*> prefixes,
+                                  const std::string& option) {
+  for (const char* prefix : prefixes) {
+    if (auto value = settings.get(prefix + option)) return value;
+  }
+  return settings.get(option);
+}
+
+std::optional<std::string> chosen_for_shm(const config& settings, const std::string& option) {
+  return chosen(settings, {"POSIX_", "SYSV_", "MM_"}, option);
+}
+
+std::optional<std::string> chosen_for_tcp(const config& settings, const std::string& option) {
+  return chosen(settings, {"TCP_"}, option);
+}
+
+std::uint32_t number(const std::optional<std::string>& text, std::size_t otherwise = 0) {
+  std::size_t value = otherwise;
+  if (text) ucs_config_sscanf_memunits(text->c_str(), &value, nullptr);
+  return static_cast<std::uint32_t>(value);
+}
+
+}  // namespace
+
+void apply_tuned_defaults(config& settings) {
+  // Comparing with UCX's default also respects a choice made in one of its configuration files.
+  const std::string current = settings.to_string();
+  const auto general = [&](const std::string& name, const std::string& ucx_default, const std::string& value) {
+    if (!settings.get(name) && current.find("UCX_" + name + '=' + ucx_default) != std::string::npos) {
+      settings.modify(name, value);
+    }
+  };
+  const auto shm = [&](const std::string& option, const char* value) {
+    if (!chosen_for_shm(settings, option)) settings.modify("MM_" + option, value);
+  };
+
+  // One shared-memory transport is enough, and System V segments are few and system-wide.
+  general("TLS", "all\n", "^sysv");
+  general("RNDV_THRESH", ucx::version() >= 115 ? "intra:auto,inter:auto\n" : "auto\n",
+          std::to_string(rendezvous_threshold));
+  // Keeps a listener's endpoints off shared memory, which is not safe on a shared worker.
+  general("CM_USE_ALL_DEVICES", "y", "n");
+  // With these size classes an unread message takes at most twice its size; see message_cost().
+  general("RX_MPOOL_SIZES", "64,1K\n", "64,256,512,1K,2K,4K,8K,16K,32K");
+
+  // Without this, handling peer failure silently moves same-host traffic to TCP.
+  shm("ERROR_HANDLING", "y");
+  // UCX would fall back to private memory for its queues, and then crash.
+  shm("ALLOC", "md");
+  shm("FIFO_SIZE", "64");
+  shm("FIFO_ELEM_SIZE", "512");
+  // Just enough for the queue's buffers to come from one allocation.
+  shm("RX_BUFS_GROW", "72");
+
+  // The largest segment that a peer with UCX's defaults can receive.
+  if (!chosen_for_tcp(settings, "TX_SEG_SIZE") && !chosen_for_tcp(settings, "RX_SEG_SIZE")) {
+    settings.modify("TCP_TX_SEG_SIZE", "64k");
+  }
+  // A blocking connect to a host that has vanished would stall the loop for minutes.
+  if (!chosen_for_tcp(settings, "CONN_NB")) settings.modify("TCP_CONN_NB", "y");
+}
+
+transport_settings transport_settings_of(const config& settings) {
+  return {number(chosen_for_shm(settings, "FIFO_SIZE")), number(chosen_for_shm(settings, "FIFO_ELEM_SIZE"), 128),
+          number(chosen_for_shm(settings, "SEG_SIZE"), 8256), number(chosen_for_tcp(settings, "TX_SEG_SIZE"), 8 << 10),
+          number(chosen_for_tcp(settings, "RX_SEG_SIZE"), 64 << 10)};
+}
+
+}  // namespace coucx::detail

@@ -1,0 +1,43 @@
+#include "coucx/core/worker.hpp"
+
+#include "coucx/core/ucx_compat.hpp"
+
+namespace coucx {
+
+worker::worker(event_loop& loop, const context& ucx, sharing mode)
+    : state_(detail::make_ref<detail::worker_state>(loop.state(), ucx.state(), mode == sharing::one_peer)) {}
+
+detail::worker_state& worker::running_state(std::string_view operation) const {
+  if (state().state.failed()) detail::raise(state().state, operation, state().label);
+  state().touch();
+  return state();
+}
+
+task<> worker::flush() {
+  const auto endpoints = running_state("worker::flush").endpoints();
+  for (const auto& each : endpoints) {
+    const detail::status outcome = co_await each->flush();
+    if (outcome.failed() && outcome != errc::closed) detail::raise(outcome, "flush", each->label);
+  }
+}
+
+void worker::fence() { detail::check(ucp_worker_fence(running_state("fence").native), "fence"); }
+
+bool worker::progress() { return running_state("worker::progress").poll(); }
+
+bool worker::arm() {
+  const ucs_status_t code = ucp_worker_arm(running_state("worker::arm").native);
+  if (code != UCS_ERR_BUSY) detail::check(code, "worker::arm");
+  return code == UCS_OK;
+}
+
+task<> worker::wait() {
+  const detail::ref running(&running_state("worker::wait"));
+  co_await running->progressed.wait("worker::wait");
+}
+
+std::string worker::to_string() const {
+  return detail::ucx::printed_by([native = state().native](FILE* stream) { ucp_worker_print_info(native, stream); });
+}
+
+}  // namespace coucx

@@ -1,0 +1,267 @@
+#include "coucx/core/worker_state.hpp"
+
+#include <fcntl.h>
+#include <sys/epoll.h>
+#include <sys/statvfs.h>
+
+#include "coucx/core/endpoint_state.hpp"
+#include "coucx/core/process_hooks.hpp"
+#include "coucx/core/ucx_compat.hpp"
+
+namespace coucx::detail {
+namespace {
+
+// UCX's own handling of these shortages is vague at best, so they are ruled out beforehand.
+void require_resources(const context_state& context, const reactor& loop) {
+  try {
+    std::array<descriptor, 24> trial;
+    for (descriptor& each : trial) each = descriptor(::fcntl(loop.fd(), F_DUPFD_CLOEXEC, 0), "dup");
+  } catch (const error&) {
+    raise(errc::no_resources, "making a worker (too few file descriptors are left; see ulimit -n)");
+  }
+  struct statvfs space {};
+  if (context.shm_directory.empty() || ::statvfs(context.shm_directory.c_str(), &space) != 0) return;
+  if (space.f_blocks > 0 && space.f_bavail * space.f_frsize < (std::size_t{2} << 20)) {
+    raise(errc::no_resources, "making a worker (" + context.shm_directory +
+                                  " has less than 2 MiB free; enlarge it, or set UCX_TLS=^sm to use the network)");
+  }
+}
+
+}  // namespace
+
+worker_state::worker_state(std::shared_ptr<reactor> driver, std::shared_ptr<context_state> owner, bool for_one_peer)
+    : one_peer(for_one_peer),
+      receives_tags(includes(owner->options.features, feature::tag)),
+      driver_(std::move(driver)),
+      owner_(std::move(owner)),
+      has_streams_(includes(owner_->options.features, feature::stream)) {
+  loop = driver_.get();
+  context = owner_.get();
+  require_resources(*context, *loop);
+
+  const unsigned version = ucx::version();
+  profile_ = {.id = random_id(),
+              .process = process_id::self(),
+              .transport = context->transport,
+              .ucx_major = static_cast<std::uint8_t>(version / 100),
+              .ucx_minor = static_cast<std::uint8_t>(version % 100),
+              .features = context->options.features,
+              .flags = static_cast<std::uint8_t>((one_peer ? worker_profile::one_peer : 0) |
+                                                 (context->options.shared_fate ? worker_profile::shared_fate : 0))};
+
+  ucp_worker_params_t params{};
+  params.field_mask =
+      UCP_WORKER_PARAM_FIELD_THREAD_MODE | UCP_WORKER_PARAM_FIELD_FLAGS | UCP_WORKER_PARAM_FIELD_CLIENT_ID;
+  params.thread_mode = UCS_THREAD_MODE_SERIALIZED;  // The loop may be made on one thread and run on another.
+  params.flags = UCP_WORKER_FLAG_IGNORE_REQUEST_LEAK;
+  params.client_id = coucx_client_id;
+  const ucs_status_t created = ucp_worker_create(context->native, &params, &native);
+  ucx_pool_exhausted = false;
+  check(created, "making a worker");
+  try {
+    set_up();
+  } catch (...) {
+    ucp_worker_destroy(native);
+    throw;
+  }
+  poller = this;
+  touch();
+}
+
+void worker_state::set_up() {
+  // Every id gets a handler, since a message to one without can crash UCX.
+  for (am_id id = am_id_count; id-- > 0;) {
+    routes_.at(id) = {this, id};
+    ucp_am_handler_param_t handler{};
+    handler.field_mask = UCP_AM_HANDLER_PARAM_FIELD_ID | UCP_AM_HANDLER_PARAM_FIELD_FLAGS |
+                         UCP_AM_HANDLER_PARAM_FIELD_CB | UCP_AM_HANDLER_PARAM_FIELD_ARG;
+    handler.id = id;
+    handler.flags = UCP_AM_FLAG_WHOLE_MSG;
+    handler.cb = on_active_message;
+    handler.arg = &routes_.at(id);
+    check(ucp_worker_set_am_recv_handler(native, &handler), "ucp_worker_set_am_recv_handler");
+  }
+  ucp_worker_attr_t attributes{};
+  attributes.field_mask = UCP_WORKER_ATTR_FIELD_MAX_AM_HEADER;
+  check(ucp_worker_query(native, &attributes), "ucp_worker_query");
+  // The same limit on every transport, so that a program does not depend on which one it gets.
+  max_am_header = std::min<std::size_t>(attributes.max_am_header, 7680);
+  check(ucp_worker_get_efd(native, &event_fd_), "ucp_worker_get_efd");
+  watch(*loop, event_fd_, EPOLLIN);
+}
+
+worker_state::~worker_state() {
+  halt(errc::cancelled);
+  for (auto& [peer, pairs] : pairings_) {
+    for (auto& [ordinal, spare] : pairs.spares) spare->discard_inbox();
+  }
+  pairings_.clear();
+  inbox_.clear();
+  if (context->origin.inherited()) return;
+  discard_unmatched_tags();
+  ucp_worker_destroy(native);
+}
+
+void worker_state::discard_unmatched_tags() noexcept {
+  const ucp_request_param_t param{};
+  ucp_tag_recv_info_t info;
+  while (ucp_tag_message_h message = ucp_tag_probe_nb(native, 0, 0, 1, &info)) {
+    void* returned = ucp_tag_msg_recv_nbx(native, &info, 0, message, &param);
+    if (UCS_PTR_IS_PTR(returned)) ucp_request_free(returned);
+  }
+}
+
+bool worker_state::poll() noexcept {
+  if (ucp_worker_progress(native) == 0) return false;
+  if (has_streams_) drain_streams();
+  progressed.notify_all();
+  if (std::exchange(ucx_pool_exhausted, false)) [[unlikely]] {
+    for (const auto& [handle, endpoint] : endpoints_) endpoint->fail(errc::no_resources);
+  }
+  return true;
+}
+
+void worker_state::drain() noexcept {
+  if (poller == nullptr) return;
+  for (int polls = 0; polls < 1024 && poll(); ++polls) {
+  }
+  touch();
+}
+
+void worker_state::drain_streams() noexcept {
+  if (one_peer) {
+    if (sole != nullptr) sole->drain_stream();
+    return;
+  }
+  ucp_stream_poll_ep_t ready;
+  while (ucp_stream_worker_poll(native, &ready, 1, 0) == 1) {
+    static_cast<endpoint_state*>(ready.user_data)->drain_stream();
+  }
+}
+
+bool worker_state::arm() noexcept {
+  if (poll() || ucp_worker_arm(native) != UCS_OK) return false;
+  watch(*loop, event_fd_, EPOLLIN);
+  return true;
+}
+
+status worker_state::explain(ucs_status_t code) noexcept {
+  if (sole != nullptr) return sole->explain(code);
+  return state.failed() && code != UCS_ERR_MESSAGE_TRUNCATED ? state : classify(code);
+}
+
+void worker_state::abort() noexcept { halt(errc::aborted); }
+
+void worker_state::halt(status why) noexcept {
+  if (std::exchange(halting_, true)) return;
+  const ref self(this);
+  if (state.ok()) state = why;
+  for (const auto& endpoint : endpoints()) {
+    endpoint->fail(why);
+    endpoint->tear_down();
+  }
+  poller = nullptr;
+  list_hook<source>::unlink();
+  unwatch();
+  abandon_transfers();
+  inbox_.for_each([this](am_queue& queue) { queue.end(state); });
+  progressed.notify_all();
+}
+
+void worker_state::drop_handle() noexcept {
+  if (sole != nullptr || context->origin.inherited()) return;  // The receives are the endpoint's too.
+  for (transfer& each : transfers) each.interrupt();
+  inbox_.for_each([](am_queue& queue) { queue.fail_waiters(errc::cancelled); });
+  progressed.notify_all(errc::cancelled);
+}
+
+std::vector<ref<endpoint_state>> worker_state::endpoints() const {
+  std::vector<ref<endpoint_state>> all;
+  all.reserve(endpoints_.size());
+  for (const auto& [handle, endpoint] : endpoints_) all.emplace_back(endpoint);
+  return all;
+}
+
+void worker_state::enrol(endpoint_state& endpoint) {
+  endpoints_.emplace(endpoint.native, &endpoint);
+  had_endpoint_ = true;
+  if (one_peer) {
+    sole = &endpoint;
+    label = endpoint.label;
+  }
+  // What the peer sent before we had an endpoint to it.
+  inbox_.for_each([&](am_queue& queue) {
+    for (inbound& message : queue.messages()) {
+      if ((!one_peer && message.reply_to != endpoint.native) || message.now == inbound::stage::fetching) continue;
+      am_taken(message);
+      endpoint.receive(inbound_queue::take(message));
+    }
+  });
+  touch();
+}
+
+void worker_state::strike_off(const endpoint_state& endpoint) noexcept {
+  endpoints_.erase(endpoint.native);
+  if (sole == &endpoint) sole = nullptr;
+}
+
+ucs_status_t worker_state::on_active_message(void* to, const void* header, std::size_t header_size, void* data,
+                                             std::size_t size, const ucp_am_recv_param_t* param) noexcept {
+  const auto [worker, id] = *static_cast<const route*>(to);
+  const auto has = [param](std::uint64_t flag) { return (param->recv_attr & flag) != 0; };
+  const arrival message{id,
+                        {header, header_size},
+                        data,
+                        size,
+                        has(UCP_AM_RECV_ATTR_FLAG_DATA),
+                        has(UCP_AM_RECV_ATTR_FLAG_RNDV),
+                        has(UCP_AM_RECV_ATTR_FIELD_REPLY_EP) ? param->reply_ep : nullptr};
+  endpoint_state* sender = worker->sole != nullptr ? worker->sole : worker->sender_of(message);
+  bool stored = false;
+  try {
+    stored = sender != nullptr ? sender->receive(message) : worker->receive_unnamed(message);
+  } catch (const std::bad_alloc&) {
+    sender != nullptr ? sender->fail(errc::no_resources) : worker->drop_unnamed(errc::no_resources);
+  }
+  if (stored) return message.kept() ? UCS_INPROGRESS : UCS_OK;
+  return message.rendezvous ? UCS_ERR_NO_MEMORY : UCS_OK;  // The sender of a rendezvous gets this status.
+}
+
+bool worker_state::receive_unnamed(const arrival& message) {
+  if (one_peer && had_endpoint_) return false;
+  const auto cost = message_cost(message.size, message.header.size());
+  if (static_cast<std::size_t>(unnamed_cost_ + cost) > context->options.receive_limit) {
+    drop_unnamed(errc::overflow);
+    return false;
+  }
+  am_queue& queue = hub(message.id);
+  unnamed_cost_ += cost;
+  queue.push(inbound::make(native, message));
+  return true;
+}
+
+// There is no endpoint to fail, so the next receive that finds nothing reports the loss.
+void worker_state::drop_unnamed(status why) noexcept { unnamed_failure = why; }
+
+void worker_state::am_taken(const inbound& message) noexcept {
+  unnamed_cost_ -= message_cost(message.size, message.header().size());
+}
+
+void worker_state::list_waits(std::vector<std::string_view>& names) const {
+  for (const transfer& each : transfers) {
+    if (!each.awaited_as().empty()) names.push_back(each.awaited_as());
+  }
+  for (const waiter& each : progressed.waiters()) names.push_back(each.name());
+  inbox_.for_each([&](const am_queue& queue) { names.insert(names.end(), queue.waiters().size(), "am_recv"); });
+}
+
+void worker_state::describe(std::vector<std::string>& lines) const {
+  std::vector<std::string_view> own;
+  if (sole == nullptr) list_waits(own);
+  for (const auto name : own) lines.push_back(std::string(name) + " on a worker");
+  for (const auto& [handle, endpoint] : endpoints_) {
+    for (const auto name : endpoint->waits()) lines.push_back(std::string(name) + " with " + endpoint->label);
+  }
+}
+
+}  // namespace coucx::detail

@@ -1,0 +1,55 @@
+#include "coucx/net/handshake.hpp"
+
+namespace coucx::detail {
+namespace {
+
+std::vector<std::byte> message_of(handshake_message::type kind, std::uint64_t number, const_buffer body) {
+  return handshake_message{kind, number, {body.data(), body.data() + body.size()}}.serialise();
+}
+
+}  // namespace
+
+std::vector<std::byte> handshake_message::serialise() const {
+  return wire_writer(magic::handshake).put(kind).put(number).put_bytes(body).seal();
+}
+
+handshake_message handshake_message::parse(const_buffer bytes) {
+  wire_reader reader(magic::handshake, bytes);
+  handshake_message parsed{reader.get<type>(), reader.get<std::uint64_t>(), reader.get_bytes()};
+  reader.finish(parsed.kind <= type::refusal);
+  return parsed;
+}
+
+task<> send_handshake(tcp_socket& socket, handshake_message::type kind, std::uint64_t number, const_buffer body) {
+  const auto bytes = message_of(kind, number, body);
+  co_await socket.write(bytes);
+}
+
+void send_refusal(const tcp_socket& socket, errc why, std::string_view text) {
+  socket.send_last(message_of(handshake_message::type::refusal, static_cast<std::uint64_t>(why), text));
+}
+
+task<handshake_message> expect_handshake(tcp_socket& socket, handshake_message::type kind) {
+  seal_prefix prefix{};
+  co_await socket.read(bytes_of(prefix));
+  std::vector<std::byte> bytes(prefix.check(magic::handshake));
+  std::memcpy(bytes.data(), &prefix, sizeof(prefix));
+  co_await socket.read(std::span(bytes).subspan(sizeof(prefix)));
+  auto message = handshake_message::parse(bytes);
+  if (message.kind == handshake_message::type::refusal) {
+    errc why = errc::refused;
+    for (const errc known : {errc::incompatible, errc::no_resources}) {
+      if (message.number == static_cast<std::uint64_t>(known)) why = known;
+    }
+    raise(why, "handshake", socket.address().to_string() + ", which says \"" + printable(as_text(message.body).substr(0, 400)) + '"');
+  }
+  if (message.kind != kind) raise(errc::malformed, "handshake", socket.address().to_string());
+  co_return message;
+}
+
+task<> finish_handshake(endpoint_state& endpoint, tcp_socket& socket) {
+  endpoint.attach_socket(socket.release(), socket.address().to_string());
+  return endpoint.until_connected();
+}
+
+}  // namespace coucx::detail
