@@ -1,0 +1,17 @@
+find_package(CLI11 CONFIG QUIET)
+find_package(nlohmann_json CONFIG QUIET)
+if(NOT CLI11_FOUND OR NOT nlohmann_json_FOUND)
+  message(FATAL_ERROR "The examples need CLI11 and nlohmann/json (Debian: libcli11-dev and nlohmann-json3-dev). "
+                      "To build only the library, pass -DCOUCX_BUILD_EXAMPLES=OFF.")
+endif()
+
+function(coucx_example name)
+  add_executable(${name} ${ARGN})
+  target_link_libraries(${name} PRIVATE coucx::coucx)
+endfunction()
+
+coucx_example(helloworld helloworld.cpp)
+target_link_libraries(helloworld PRIVATE CLI11::CLI11)
+
+coucx_example(perftest perftest/main.cpp perftest/session.cpp perftest/bench.cpp perftest/meter.cpp)
+target_link_libraries(perftest PRIVATE CLI11::CLI11 nlohmann_json::nlohmann_json)

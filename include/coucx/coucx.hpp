@@ -1,0 +1,27 @@
+#pragma once
+
+// All of coucx but the optional headers in interop/.
+
+#include "coucx/base/buffer.hpp"
+#include "coucx/base/error.hpp"
+#include "coucx/base/log.hpp"
+#include "coucx/base/result.hpp"
+#include "coucx/core/buffer_pool.hpp"
+#include "coucx/core/endpoint.hpp"
+#include "coucx/core/listener.hpp"
+#include "coucx/core/worker.hpp"
+#include "coucx/coro/adapters.hpp"
+#include "coucx/coro/event.hpp"
+#include "coucx/coro/semaphore.hpp"
+#include "coucx/coro/task.hpp"
+#include "coucx/coro/task_group.hpp"
+#include "coucx/coro/when.hpp"
+#include "coucx/io/event_loop.hpp"
+#include "coucx/io/signal_set.hpp"
+#include "coucx/io/threads.hpp"
+#include "coucx/io/timer.hpp"
+#include "coucx/msg/channel.hpp"
+#include "coucx/msg/rpc_client.hpp"
+#include "coucx/msg/rpc_server.hpp"
+#include "coucx/net/acceptor.hpp"
+#include "coucx/net/connect.hpp"

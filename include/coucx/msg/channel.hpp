@@ -1,0 +1,199 @@
+#pragma once
+
+#include "coucx/core/endpoint.hpp"
+#include "coucx/msg/channel_receiver.hpp"
+#include "coucx/msg/channel_sender.hpp"
+
+namespace coucx {
+
+/// Names one of an endpoint's channels.
+/// @ingroup messaging
+using channel_id = unsigned;
+
+/// The highest channel_id. RPC takes the last two by default.
+/// @ingroup messaging
+inline constexpr channel_id max_channel_id = detail::channel_count - 1;
+
+/// Settings of a channel.
+/// @ingroup messaging
+struct channel_options {
+  /// The largest message, either way. Zero stands for context_options::max_message_size, 1 GiB by default.
+  std::size_t max_message_size = 0;
+};
+
+namespace detail {
+
+/// The endpoint owns it, so that late frames still find it; handles and operations pin the endpoint.
+class channel_state final : public am_sink, attachment {
+ public:
+  channel_state(endpoint_state& parent, am_id id, std::size_t max_message_size);
+  void open();
+  void drop_handle() noexcept;
+
+  endpoint_state& endpoint;
+  channel_sender sender;
+  channel_receiver receiver;
+
+ private:
+  void on_message(ref<inbound> arrived) noexcept override;
+  void on_failure() noexcept override;
+  void on_teardown() noexcept override;
+  void flush() noexcept override { sender.flush(); }
+  flow* outgoing() noexcept override { return &sender.credit; }
+  [[nodiscard]] bool busy() const noexcept override { return sender.has_loans(); }
+  void list_waits(std::vector<std::string_view>& names) const override;
+
+  am_id id_;
+};
+
+template <class Base>
+class channel_waiter : public Base {
+ public:
+  explicit channel_waiter(channel_state* channel) noexcept : channel_(channel) {}
+  void pin() noexcept { pinned_ = ref(channel_ != nullptr ? &channel_->endpoint : nullptr); }
+  [[nodiscard]] std::string_view peer() const noexcept {
+    return channel_ != nullptr ? std::string_view(channel_->endpoint.label) : std::string_view();
+  }
+
+ protected:
+  /// False, with the status set, if the handle was empty.
+  [[gnu::always_inline]] bool has_channel() noexcept {
+    if (channel_ == nullptr) [[unlikely]] {
+      this->status_ = errc::invalid_handle;
+      return false;
+    }
+    channel_->endpoint.check_thread();
+    return true;
+  }
+
+  channel_state* channel_;
+
+ private:
+  ref<endpoint_state> pinned_;
+};
+
+/// The share of the turn's budget that a message in a batch uses.
+[[nodiscard]] constexpr std::ptrdiff_t batched_weight(std::size_t size) noexcept {
+  return 1 + static_cast<std::ptrdiff_t>(size / 128);
+}
+
+task<status> send_one(channel_sender& sender, const_buffer data, pooled_buffer owned);
+
+/// `Payload` is a const_buffer, a pooled_buffer, or a span of buffers.
+template <class Payload>
+class channel_send_op final : public basic_op<channel_send_op<Payload>, void, channel_waiter<waiter>> {
+ public:
+  channel_send_op(channel_state* channel, Payload payload) noexcept
+      : basic_op<channel_send_op, void, channel_waiter<waiter>>(channel), payload_(std::move(payload)) {}
+
+  [[gnu::always_inline]] void begin() {
+    if (!this->has_channel()) return;
+    channel_sender& sender = this->channel_->sender;
+    if constexpr (std::is_convertible_v<Payload, const_buffer>) {
+      const const_buffer data = payload_;
+      constexpr bool owned = std::is_same_v<Payload, pooled_buffer>;
+      // Registered memory of more than a segment may be better lent than copied.
+      const bool plain = data.on_host() && (data.registration() == nullptr || data.size() < default_segment_payload);
+      if (std::byte* place = plain ? sender.reserve(data.size()) : nullptr) [[likely]] {
+        copy_host(place, data.data(), data.size());
+        this->status_ = {};
+      } else if constexpr (owned) {
+        this->delegate(send_one(sender, data, std::move(payload_)));
+      } else {
+        this->delegate(send_one(sender, data, {}));
+      }
+    } else {
+      this->delegate(sender.send(payload_));
+    }
+  }
+
+  [[nodiscard]] std::ptrdiff_t weight() const noexcept { return batched_weight(payload_.size()); }
+  [[nodiscard]] std::string_view name() const noexcept override { return "channel::send"; }
+
+ private:
+  Payload payload_;
+};
+
+class channel_recv_op final : public basic_op<channel_recv_op, message, channel_waiter<message_waiter>> {
+ public:
+  explicit channel_recv_op(channel_state* channel) noexcept : basic_op(channel) {}
+
+  [[gnu::always_inline]] void begin() noexcept {
+    if (!has_channel()) return;
+    if (channel_->receiver.take_batched(received)) [[likely]] {
+      status_ = {};
+    } else {
+      channel_->receiver.receive(*this);
+    }
+  }
+
+  message value() noexcept { return std::move(received); }
+  [[nodiscard]] std::ptrdiff_t weight() const noexcept { return batched_weight(received.size()); }
+  [[nodiscard]] std::string_view name() const noexcept override { return "channel::recv"; }
+};
+
+}  // namespace detail
+
+/// An ordered, flow-controlled pipe of messages of any size, in both directions, between two coucx peers.
+///
+/// Small messages that are sent in one turn of the loop leave together, which is many times faster than
+/// sending each; a lone one leaves as soon as its coroutine suspends. Several coroutines may send, and
+/// several receive, at once. Each side opens the channel once, in any order.
+///
+/// Cancelling a receive, or a send that is waiting, is harmless. Only a send of 60 KiB or more, or of 8 KiB
+/// or more from allocated memory, is ever in flight, and then only until the peer's loop has next run.
+///
+/// Destroying a channel is like shutdown(), and also fails the peer's sends. If an exception is unwinding
+/// the stack, the peer gets errc::peer_lost in place of errc::closed.
+/// @ingroup messaging
+class channel {
+ public:
+  /// No channel. Every operation fails with errc::invalid_handle.
+  channel() = default;
+  /// Opens channel `id` of `over`. Throws errc::invalid_argument if it has been opened before, or the peer
+  /// is a plain UCP program.
+  explicit channel(endpoint& over, channel_id id = 0, const channel_options& options = {});
+  /// Leaves the source empty.
+  channel(channel&&) noexcept = default;
+  /// Leaves the source empty.
+  channel& operator=(channel&& other) noexcept {
+    channel previous(std::move(other));
+    std::swap(endpoint_, previous.endpoint_);
+    std::swap(state_, previous.state_);
+    return *this;
+  }
+  ~channel() = default;
+
+  /// Sends `data` as one message. It ends when the buffer is free, and waits while the peer has a window's
+  /// worth unread. One above either side's limit fails with errc::message_too_large, and nothing is sent.
+  [[nodiscard]] auto send(const_buffer data) noexcept { return detail::channel_send_op(state_.get(), data); }
+  /// Sends several buffers as one message.
+  template <class = void>
+  [[nodiscard]] auto send(std::span<const const_buffer> pieces) noexcept {
+    return detail::channel_send_op(state_.get(), pieces);
+  }
+  /// Sends `data` without waiting for the transfer, after which it returns to its pool. This is the fastest
+  /// way to send large messages: a receiver on this host copies straight out of the pool.
+  template <class = void>
+  [[nodiscard]] auto send(pooled_buffer&& data) noexcept {
+    return detail::channel_send_op(state_.get(), std::move(data));
+  }
+
+  /// Gives the next coucx::message. After the last one it fails with errc::closed.
+  [[nodiscard]] auto recv() noexcept { return detail::channel_recv_op(state_.get()); }
+
+  /// Sends the current batch now, and does endpoint::flush(). Call it before blocking the loop.
+  task<> flush();
+  /// Ends our direction after all earlier sends. The peer can still send to us.
+  task<> shutdown();
+
+  /// @cond
+  [[nodiscard]] detail::channel_state* state() const noexcept { return state_.get(); }
+  /// @endcond
+
+ private:
+  detail::ref<detail::endpoint_state> endpoint_;
+  detail::handle_ref<detail::channel_state> state_;
+};
+
+}  // namespace coucx

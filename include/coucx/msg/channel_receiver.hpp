@@ -1,0 +1,80 @@
+#pragma once
+
+#include <unordered_map>
+
+#include "coucx/core/endpoint_state.hpp"
+#include "coucx/msg/frame.hpp"
+#include "coucx/msg/message.hpp"
+
+namespace coucx::detail {
+
+/// A coroutine that waits for a channel's next message.
+class message_waiter : public waiter {
+ public:
+  message received;
+};
+
+/// The receiving half of a channel. Large messages are fetched as they are announced, whether or not
+/// anyone is reading, so that a send in flight does not depend on the reader.
+class channel_receiver final : job {
+ public:
+  channel_receiver(endpoint_state& endpoint, am_id id, std::size_t max_message_size);
+
+  /// Takes the next message of the batch that is being read. While anyone waits there is none.
+  [[gnu::always_inline]] bool take_batched(message& into) noexcept {
+    const std::byte* data = nullptr;
+    std::size_t size = 0;
+    if (!reader_.next(data, size)) [[unlikely]] return false;
+    into = message(data, size, current_);
+    endpoint_.count_received(size);
+    return true;
+  }
+
+  /// Grants the peer its window.
+  void open() noexcept;
+  /// Finishes `receiver`, or makes it wait.
+  void receive(message_waiter& receiver) noexcept;
+
+  /// These run inside UCX's handler.
+  void on_frame(const frame& header) noexcept;
+  void on_sequenced(const frame& header, ref<inbound> arrived) noexcept;
+  void discard(ref<inbound> arrived) noexcept;
+
+  /// Ends with `why` once what has wholly arrived is read.
+  void end_after_unread(status why) noexcept;
+  /// Ends with `why` now. Safe inside UCX's handler.
+  void end_now(status why) noexcept;
+  /// Frees what end_now() has left unread.
+  void drop_unread() noexcept;
+
+  [[nodiscard]] std::size_t waiting() const noexcept { return waiters_.size(); }
+
+ private:
+  void serve() noexcept;
+  /// Fails the connection. Always gives false.
+  bool reject(status why) noexcept;
+  bool advance(message& into) noexcept;
+  void run() override;
+  void copy_loan(inbound& arrived) noexcept;
+  [[nodiscard]] const shared_segment* map(const segment_name& name);
+
+  batch_reader reader_;
+  ref<inbound> current_;
+  endpoint_state& endpoint_;
+  const am_id id_;
+  waiter_list<message_waiter> waiters_;
+  inbound_queue ordered_;
+  inbound_queue early_;
+  inbound_queue discarded_;
+  std::uint32_t next_sequence_ = 0;
+  window window_;
+  std::int64_t cap_;
+  std::size_t max_message_size_;
+  status ended_;        // Nothing more can be read.
+  status ends_with_;    // Nothing more will arrive.
+  bool asked_ = false;
+  shared_segment lease_;
+  std::unordered_map<std::uint64_t, shared_segment> mappings_;
+};
+
+}  // namespace coucx::detail

@@ -1,0 +1,98 @@
+#include "coucx/msg/channel.hpp"
+
+#include <exception>
+
+namespace coucx {
+namespace detail {
+
+channel_state::channel_state(endpoint_state& parent, am_id id, std::size_t max_message_size)
+    : endpoint(parent), sender(parent, id, max_message_size), receiver(parent, id, max_message_size), id_(id) {}
+
+void channel_state::open() {
+  if (!endpoint.set_sink(id_, ref<am_sink>(this))) raise(errc::invalid_argument, "opening a channel for the second time");
+  endpoint.attachments.push_back(*this);
+  receiver.open();
+  if (endpoint.state.failed()) on_failure();
+  if (endpoint.native == nullptr) on_teardown();
+}
+
+void channel_state::drop_handle() noexcept {
+  if (endpoint.context->origin.inherited()) return;
+  sender.finish(errc::cancelled, std::uncaught_exceptions() > 0);
+  receiver.end_now(errc::cancelled);
+  receiver.drop_unread();
+  post_frame(endpoint, id_, {.kind = frame::type::stop});
+}
+
+void channel_state::on_message(ref<inbound> arrived) noexcept {
+  arrived->worker_pin = ref<requester>(endpoint.worker);
+  const auto header = frame::parse(arrived->header(), arrived->size);
+  if (!header || (arrived->now != inbound::stage::complete && header->kind != frame::type::single)) [[unlikely]] {
+    endpoint.fail(errc::malformed);
+    receiver.discard(std::move(arrived));
+  } else if (header->sequenced()) [[likely]] {
+    receiver.on_sequenced(*header, std::move(arrived));
+  } else if (header->kind == frame::type::ask || header->kind == frame::type::offer) {
+    receiver.on_frame(*header);
+  } else {
+    sender.on_frame(*header);
+  }
+}
+
+void channel_state::on_failure() noexcept {
+  sender.on_failure(endpoint.state);
+  if (!endpoint.inbox_readable) receiver.end_now(endpoint.state);
+}
+
+void channel_state::on_teardown() noexcept {
+  sender.recall_loans(endpoint.state);
+  if (endpoint.inbox_readable) {
+    receiver.end_after_unread(endpoint.state);
+  } else {
+    receiver.end_now(endpoint.state);
+    receiver.drop_unread();
+  }
+}
+
+void channel_state::list_waits(std::vector<std::string_view>& names) const {
+  names.insert(names.end(), sender.credit.waiting(), "channel::send");
+  names.insert(names.end(), receiver.waiting(), "channel::recv");
+}
+
+task<status> send_one(channel_sender& sender, const_buffer data, pooled_buffer owned) {
+  co_return co_await sender.send({&data, 1}, std::move(owned));
+}
+
+namespace {
+
+task<> flush_channel(ref<endpoint_state> endpoint) {
+  if (!endpoint) raise(errc::invalid_handle, "channel::flush");
+  const status outcome = co_await endpoint->flush();
+  if (outcome.failed()) raise(outcome, "channel::flush", endpoint->label);
+}
+
+task<> shut_down_channel(ref<endpoint_state> endpoint, channel_state* channel) {
+  if (!endpoint) raise(errc::invalid_handle, "channel::shutdown");
+  const status outcome = co_await channel->sender.shut_down();
+  if (outcome.failed()) raise(outcome, "channel::shutdown", endpoint->label);
+}
+
+}  // namespace
+}  // namespace detail
+
+channel::channel(endpoint& over, channel_id id, const channel_options& options) : endpoint_(&over.state()) {
+  if (id > max_channel_id) detail::raise(errc::invalid_argument, "opening a channel (its id is above max_channel_id)");
+  if (!endpoint_->speaks_coucx) detail::raise(errc::invalid_argument, "opening a channel", endpoint_->label);
+  if (!endpoint_->supports(feature::am)) detail::raise(errc::feature_disabled, "opening a channel");
+  const std::size_t limit =
+      options.max_message_size != 0 ? options.max_message_size : endpoint_->context->options.max_message_size;
+  auto state = detail::make_ref<detail::channel_state>(*endpoint_, detail::first_channel_am_id + id, limit);
+  state->open();
+  state_ = detail::handle_ref(std::move(state));
+}
+
+task<> channel::flush() { return detail::flush_channel(endpoint_); }
+
+task<> channel::shutdown() { return detail::shut_down_channel(endpoint_, state_.get()); }
+
+}  // namespace coucx

@@ -1,0 +1,224 @@
+#include "coucx/msg/channel_sender.hpp"
+
+#include "coucx/core/send.hpp"
+
+namespace coucx::detail {
+namespace {
+
+struct pooled_parcel final : parcel {
+  explicit pooled_parcel(pooled_buffer owned) : buffer(std::move(owned)) {}
+  pooled_buffer buffer;
+};
+
+task<status> wait_on(wait_list& list) { co_return co_await status_of(list.wait("channel::send")); }
+
+}  // namespace
+
+/// Memory that the receiver has yet to copy: a pool's, or that of a sender who is waiting.
+struct channel_sender::loan : list_hook<>, recycled {
+  pooled_buffer owned;
+  region::pin memory;
+  wait_list repaid;
+};
+
+void post_frame(endpoint_state& endpoint, am_id id, const frame& header) noexcept {
+  if (endpoint.state.ok()) endpoint.post(id, header.bytes(), {}, std::make_unique<parcel>());
+}
+
+channel_sender::channel_sender(endpoint_state& endpoint, am_id id, std::size_t max_message_size)
+    : max_message_size_(max_message_size), endpoint_(endpoint), id_(id) {}
+
+channel_sender::~channel_sender() { recall_loans(errc::cancelled); }
+
+std::byte* channel_sender::reserve_in_new_batch(std::size_t size) {
+  if (size > std::min(max_batched, max_message_size_) || credit.in_use()) return nullptr;
+  flush();
+  if (!credit.open()) return nullptr;
+  open_batch(size);
+  return append(size);
+}
+
+void channel_sender::open_batch(std::size_t first_size) {
+  auto opened = std::make_unique<parcel>();
+  opened->payload = block(std::max(endpoint_.segment_payload, first_size + sizeof(batch_length)));
+  write_ = opened->payload.data();
+  limit_ = write_ + opened->payload.size();
+  batch_ = std::move(opened);
+  endpoint_.loop->post(*this);
+}
+
+void channel_sender::flush() noexcept {
+  if (!batch_) return;
+  const const_buffer bytes(batch_->payload.data(), static_cast<std::size_t>(write_ - batch_->payload.data()));
+  write_ = limit_ = nullptr;
+  unlink();
+  credit.spend(channel_cost(bytes.size()));
+  const std::array<std::uint32_t, 2> header{static_cast<std::uint32_t>(frame::type::batch), sequence_++};
+  endpoint_.post(id_, header, bytes, std::move(batch_));
+}
+
+task<status> channel_sender::send(std::span<const const_buffer> pieces, pooled_buffer owned) {
+  const std::size_t size = total_size(pieces);
+  if (credit.state().failed()) co_return credit.state();
+  if (size > max_message_size_) co_return errc::message_too_large;
+  const auto lendable = [&] { return pieces.size() == 1 && can_lend(pieces[0]); };
+  semaphore::permit turn;
+
+  if (size <= max_batched && !lendable()) {
+    block staged;  // Only a copy from a device can fail, and must not leave half a message in the batch.
+    if (!std::ranges::all_of(pieces, &const_buffer::on_host)) {
+      staged = block(size);
+      if (const status copied = gather(*endpoint_.context, pieces, staged.data()); copied.failed()) co_return copied;
+    }
+    std::byte* place = reserve(size);
+    if (place == nullptr) {
+      const status admitted = co_await credit.admit(turn);
+      if (admitted.failed()) co_return admitted;
+      if (size > max_message_size_) co_return errc::message_too_large;
+      if (size + sizeof(batch_length) > static_cast<std::size_t>(limit_ - write_)) {
+        flush();
+        if (credit.state().failed()) co_return credit.state();
+        open_batch(size);
+      }
+      place = append(size);
+    }
+    const const_buffer whole = staged.bytes();
+    co_return gather(*endpoint_.context, staged.data() != nullptr ? std::span(&whole, 1) : pieces, place);
+  }
+
+  const status admitted = co_await admit_large(size, turn);
+  if (admitted.failed()) co_return admitted;
+  turn = {};  // The next sender is only queued, so this send still starts first.
+  auto transfer = lendable() ? lend(pieces[0], std::move(owned)) : send_by_rendezvous(pieces, std::move(owned));
+  co_return co_await transfer;
+}
+
+// The receiver fetches a large message unasked, so it must have opened the channel. One that is larger
+// than its window also needs a reader who is waiting.
+task<status> channel_sender::admit_large(std::size_t size, semaphore::permit& turn) {
+  status outcome = co_await credit.admit(turn);
+  if (outcome.ok()) flush();
+  while (outcome.ok() && credit.state().ok() && size <= max_message_size_ && size > peer_window_ && !may_exceed_window_) {
+    if (peer_window_ != 0 && !std::exchange(asked_, true)) post_frame(endpoint_, id_, {.kind = frame::type::ask});
+    outcome = co_await status_of(credit.wait());
+  }
+  if (outcome.ok()) outcome = credit.state();
+  co_return outcome.ok() && size > max_message_size_ ? errc::message_too_large : outcome;
+}
+
+frame channel_sender::start_large(frame::type kind, std::size_t size) noexcept {
+  if (size > peer_window_) may_exceed_window_ = false;
+  credit.spend(channel_cost(size));
+  endpoint_.count_sent(size);
+  return {.kind = kind, .sequence = sequence_++};
+}
+
+task<status> channel_sender::send_by_rendezvous(std::span<const const_buffer> pieces, pooled_buffer owned) {
+  const std::size_t size = total_size(pieces);
+  if (owned.capacity() != 0) {
+    auto carrier = std::make_unique<pooled_parcel>(std::move(owned));
+    const frame header = start_large(frame::type::single, size);
+    endpoint_.post(id_, header.bytes(), pieces[0], std::move(carrier), UCP_AM_SEND_FLAG_RNDV);
+    co_return endpoint_.state;
+  }
+  const iov_list list(pieces);
+  if (list.mixes_memory_types()) co_return errc::invalid_argument;
+  const const_buffer whole = pieces.size() == 1 ? pieces[0] : const_buffer();
+  frame header;
+  ucp_call call(&endpoint_, "channel::send", whole, [&](ucp_request_param_t& param) {
+    header = start_large(frame::type::single, size);
+    const envelope to{id_, header.bytes().data(), header.bytes().size()};
+    if (pieces.size() == 1) return submit(send_kind::am, endpoint_, to, whole.data(), size, param);
+    list.describe(param);
+    return submit(send_kind::am, endpoint_, to, list.data(), list.count(), param);
+  });
+  co_return co_await status_of(call);
+}
+
+bool channel_sender::can_lend(const_buffer bytes) noexcept {
+  const region* memory = bytes.registration();
+  if (memory == nullptr || !memory->segment || bytes.size() < default_segment_payload) return false;
+  if (endpoint_.same_host_transport && !std::exchange(lease_tried_, true)) {
+    try {
+      lease_ = shared_segment::create(0, random_id());
+      post_frame(endpoint_, id_, {.kind = frame::type::offer, .segment = lease_.name()});
+    } catch (const std::exception&) {
+      lease_tried_ = false;  // Out of descriptors. A rendezvous works without.
+    }
+  }
+  return lease_accepted_;
+}
+
+task<status> channel_sender::lend(const_buffer bytes, pooled_buffer owned) {
+  const bool waits = owned.capacity() == 0;
+  auto* lent = new loan;
+  lent->owned = std::move(owned);
+  lent->memory = region::pin_of(bytes.registration());
+  loans_.push_back(*lent);
+  frame header = start_large(frame::type::loan, bytes.size());
+  header.first = bytes.size();
+  header.second = static_cast<std::uint64_t>(bytes.data() - lent->memory->segment.data());
+  header.segment = lent->memory->segment.name();
+  post_frame(endpoint_, id_, header);
+  endpoint_.touch();
+  if (!waits) co_return endpoint_.state;
+  committed repayment(endpoint_, wait_on(lent->repaid));
+  co_return co_await repayment;
+}
+
+void channel_sender::recall_loans(status why) noexcept {
+  lease_.revoke();
+  lease_accepted_ = false;
+  while (!loans_.empty()) {
+    const std::unique_ptr<loan> recalled(&loans_.pop_front());
+    recalled->repaid.notify_all(why);
+  }
+}
+
+task<status> channel_sender::shut_down() {
+  semaphore::permit turn;
+  const status taken = co_await credit.take_turn(turn);
+  if (taken.failed()) co_return taken;
+  finish(errc::closed, false);
+  co_return endpoint_.state == errc::closed ? status() : endpoint_.state;
+}
+
+void channel_sender::finish(status why, bool failed) noexcept {
+  flush();
+  if (!std::exchange(ended_, true)) {
+    post_frame(endpoint_, id_, {.kind = frame::type::end, .sequence = sequence_++, .first = failed ? 1U : 0U});
+  }
+  credit.shut(why);
+}
+
+void channel_sender::on_failure(status why) noexcept {
+  write_ = limit_ = nullptr;
+  batch_.reset();
+  credit.shut(why);
+}
+
+void channel_sender::on_frame(const frame& header) noexcept {
+  switch (header.kind) {
+    case frame::type::open:
+      peer_window_ = header.first + flow::initial_credit;
+      max_message_size_ = std::min<std::size_t>(max_message_size_, header.second);
+      [[fallthrough]];
+    case frame::type::credit: credit.grant(header.first); break;
+    case frame::type::stop:
+      on_failure(errc::closed);
+      recall_loans(errc::closed);
+      break;
+    case frame::type::go:
+      may_exceed_window_ = std::exchange(asked_, false);
+      credit.poke();
+      break;
+    case frame::type::accept: lease_accepted_ = lease_ && lease_.live(); break;
+    case frame::type::repaid:
+      if (!loans_.empty()) std::unique_ptr<loan>(&loans_.pop_front())->repaid.notify_all();
+      break;
+    default: break;
+  }
+  endpoint_.changed.notify_all();  // A close may be waiting for the loans.
+}
+
+}  // namespace coucx::detail
