@@ -182,6 +182,7 @@ void reactor::poll() {
   if (!traffic && !ran && spinning_ && ++idle_steps_ % 16 != 0) return false;
   now_ = clock::now();
   if (traffic) note_traffic();
+  if (ran && !active_.empty()) begin_spin();  // A job that has just sent something is likely to get an answer.
   if (timers_.next_due() <= now_) timers_.expire_until(now_);
   const bool waiting = !ran && now_ - last_traffic_ >= idle_tend_interval;
   if (now_ - last_tended_ >= (waiting ? idle_tend_interval : busy_tend_interval)) tend();
@@ -192,8 +193,12 @@ void reactor::poll() {
 // Each spin that ends empty-handed therefore doubles the number of waits for which we sleep at once.
 void reactor::note_traffic() noexcept {
   if (waited_ && now_ - last_traffic_ < options_.spin.get()) failed_spins_ = 0;
-  waited_ = false;
   refusals_ = 0;
+  begin_spin();
+}
+
+void reactor::begin_spin() noexcept {
+  waited_ = false;
   last_traffic_ = now_;
   spinning_ = options_.mode != progress_mode::sleep;
 }

@@ -64,7 +64,15 @@ class basic_buffer {
 
   /// `size` bytes at `data`. Device memory must be declared through `type`.
   basic_buffer(untyped* data, std::size_t size, memory_type type = memory_type::host) noexcept
-      : data_(static_cast<Byte*>(data)), size_(size), type_(type) {}
+      : data_(static_cast<Byte*>(data)), size_(size), origin_(static_cast<std::uintptr_t>(type)) {}
+
+  /// @cond
+  // Field by field, so that a view stays in registers. Copied as a block, it is read back in wider loads
+  // than it was stored with, which stalls the processor for longer than a whole send takes.
+  // NOLINTNEXTLINE(modernize-use-equals-default)
+  basic_buffer(const basic_buffer& other) noexcept : data_(other.data_), size_(other.size_), origin_(other.origin_) {}
+  basic_buffer& operator=(const basic_buffer&) = default;
+  /// @endcond
 
   /// All of `range`. A writable view cannot be made of a temporary container.
   template <byte_range Range>
@@ -75,34 +83,39 @@ class basic_buffer {
   /// A read-only view of a writable one.
   template <std::same_as<std::byte> Other>
     requires read_only
-  basic_buffer(basic_buffer<Other> other) noexcept
-      : basic_buffer(other.data(), other.size(), other.type(), other.registration()) {}
+  basic_buffer(const basic_buffer<Other>& other) noexcept : data_(other.data_), size_(other.size_), origin_(other.origin_) {}
 
   /// The first byte.
   [[nodiscard]] Byte* data() const noexcept { return data_; }
   /// The length in bytes.
   [[nodiscard]] std::size_t size() const noexcept { return size_; }
   /// Where the bytes live.
-  [[nodiscard]] memory_type type() const noexcept { return type_; }
+  [[nodiscard]] memory_type type() const noexcept { return static_cast<memory_type>(origin_ & type_bits); }
 
   /// `count` bytes from `offset`, with the same registration. Throws errc::out_of_bounds.
   [[nodiscard]] basic_buffer slice(std::size_t offset, std::size_t count) const {
     if (offset > size_ || count > size_ - offset) detail::raise(errc::out_of_bounds, "buffer::slice");
-    return {data_ + offset, count, type_, region_};
+    return {data_ + offset, count, type(), registration()};
   }
 
   /// @cond
   basic_buffer(untyped* data, std::size_t size, memory_type type, const detail::region* region) noexcept
-      : data_(static_cast<Byte*>(data)), size_(size), region_(region), type_(type) {}
-  [[nodiscard]] const detail::region* registration() const noexcept { return region_; }
-  [[nodiscard]] bool on_host() const noexcept { return type_ == memory_type::host; }
+      : data_(static_cast<Byte*>(data)), size_(size), origin_(reinterpret_cast<std::uintptr_t>(region) | static_cast<std::uintptr_t>(type)) {}
+  [[nodiscard]] const detail::region* registration() const noexcept {
+    return reinterpret_cast<const detail::region*>(origin_ & ~type_bits);  // NOLINT(performance-no-int-to-ptr)
+  }
+  [[nodiscard]] bool ordinary() const noexcept { return origin_ == 0; }
+  [[nodiscard]] bool on_host() const noexcept { return type() == memory_type::host; }
   /// @endcond
 
  private:
+  template <class>
+  friend class basic_buffer;
+  static constexpr std::uintptr_t type_bits = 3;
+
   Byte* data_ = nullptr;
   std::size_t size_ = 0;
-  const detail::region* region_ = nullptr;
-  memory_type type_ = memory_type::host;
+  std::uintptr_t origin_ = 0;  // The registration, with the memory type in its low bits.
 };
 
 /// Bytes to send.
@@ -139,10 +152,13 @@ template <detail::plain_data T>
 namespace detail {
 
 /// memcpy that accepts empty ranges, and spares short ones the library call.
-inline void copy_host(std::byte* to, const std::byte* from, std::size_t size) noexcept {
+[[gnu::always_inline]] inline void copy_host(std::byte* to, const std::byte* from, std::size_t size) noexcept {
   if (size - 8 <= 8) {
     std::memcpy(to, from, 8);
     std::memcpy(to + size - 8, from + size - 8, 8);
+  } else if (size - 16 <= 16) {
+    std::memcpy(to, from, 16);
+    std::memcpy(to + size - 16, from + size - 16, 16);
   } else if (size != 0) {
     std::memcpy(to, from, size);
   }

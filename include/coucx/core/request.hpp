@@ -83,7 +83,7 @@ class requester : public counted {
 
   /// Adds the memory type and the registration, if the buffer has them.
   [[gnu::always_inline]] void describe_memory(ucp_request_param_t& param, const_buffer bytes) const noexcept {
-    if (bytes.registration() != nullptr || !bytes.on_host()) [[unlikely]] describe_special(param, bytes);
+    if (!bytes.ordinary()) [[unlikely]] describe_special(param, bytes);
   }
 
   /// Hands transfers that own their memory to `heir`, and tells whether the rest leave the user's alone.

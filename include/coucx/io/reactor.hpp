@@ -135,6 +135,7 @@ class reactor final : public scheduler, public std::enable_shared_from_this<reac
   bool step();
   bool deliver_mail();
   void note_traffic() noexcept;
+  void begin_spin() noexcept;
   void tend() noexcept;
   [[nodiscard]] bool keep_spinning() noexcept;
   void arm_quiet_sources(clock::duration quiet_for) noexcept;

@@ -93,7 +93,7 @@ class channel_send_op final : public basic_op<channel_send_op<Payload>, void, ch
       const const_buffer data = payload_;
       constexpr bool owned = std::is_same_v<Payload, pooled_buffer>;
       // Registered memory of more than a segment may be better lent than copied.
-      const bool plain = data.on_host() && (data.registration() == nullptr || data.size() < default_segment_payload);
+      const bool plain = data.ordinary() || (data.on_host() && data.size() < default_segment_payload);
       if (std::byte* place = plain ? sender.reserve(data.size()) : nullptr) [[likely]] {
         copy_host(place, data.data(), data.size());
         this->status_ = {};
