@@ -15,3 +15,24 @@ target_link_libraries(helloworld PRIVATE CLI11::CLI11)
 
 coucx_example(perftest perftest/main.cpp perftest/session.cpp perftest/bench.cpp perftest/meter.cpp)
 target_link_libraries(perftest PRIVATE CLI11::CLI11 nlohmann_json::nlohmann_json)
+
+coucx_example(kvstore kvstore.cpp)
+target_link_libraries(kvstore PRIVATE CLI11::CLI11)
+
+# The programs that the documentation quotes. The tests build and run them.
+if(COUCX_BUILD_TESTS)
+  pkg_check_modules(LIBUV REQUIRED IMPORTED_TARGET GLOBAL libuv)
+  coucx_example(example_echo echo.cpp)
+  foreach(step step1 step2 step3)
+    coucx_example(tutorial_${step} tutorial/${step}.cpp)
+  endforeach()
+  foreach(name asio libuv own_loop threads)
+    coucx_example(example_${name} integration/${name}.cpp)
+  endforeach()
+  target_link_libraries(example_libuv PRIVATE PkgConfig::LIBUV)
+endif()
+
+if(TARGET coucx::pmix)
+  coucx_example(shuffle integration/shuffle.cpp)
+  target_link_libraries(shuffle PRIVATE coucx::pmix)
+endif()

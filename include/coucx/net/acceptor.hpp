@@ -15,7 +15,7 @@ class acceptor_state;
 /// @ingroup connections
 struct acceptor_options {
   /// Time limits for each client.
-  connect_options connection;
+  connect_options connection{};
   /// The most clients that may be in their handshake at once. One more displaces the one that has been
   /// silent for longest, or waits if none is silent.
   std::size_t max_handshakes = 256;

@@ -1,0 +1,242 @@
+// Closing, flooding, and what the library does to the process around it.
+
+#include <sched.h>
+#include <sys/mount.h>
+#include <sys/wait.h>
+
+#include <filesystem>
+#include <fstream>
+#include <thread>
+
+#include "harness.hpp"
+
+namespace coucx::testing {
+namespace {
+
+using processes = transport_test;
+
+ROLE(send_and_exit) {
+  channel pipe(peer);
+  for (int i = 0; i < 1000; ++i) {
+    const bytes data = pattern(static_cast<std::size_t>(i) * 3, static_cast<std::uint64_t>(i));
+    co_await peer.tag_send(data, 1);
+    co_await peer.am_send(1, {}, data);
+    co_await peer.stream_send(data);
+    co_await pipe.send(data);
+  }
+  if (argument == 1) co_await peer.close();
+}
+
+task<> read_a_thousand(endpoint& peer, channel& pipe) {
+  for (int i = 0; i < 1000; ++i) {
+    const bytes data = pattern(static_cast<std::size_t>(i) * 3, static_cast<std::uint64_t>(i));
+    bytes streamed(data.size());
+    const auto got = co_await when_all(peer.tag_recv_message(1), peer.am_recv(1), pipe.recv(), peer.stream_recv_exactly(streamed));
+    EXPECT_TRUE(same(std::get<0>(got).data, data) && same(std::get<1>(got).payload(), data) &&
+                same(std::get<2>(got), data) && same(streamed, data));
+  }
+}
+
+TRANSPORT_TEST(processes, a_late_reader_gets_everything_and_then_closed) {
+  auto child = start("send_and_exit", 1);
+  auto peer = co_await door.accept();
+  channel pipe(peer);
+  std::this_thread::sleep_for(200ms);  // Not even the loop runs.
+  const int code = co_await child.wait();
+  EXPECT_EQ(code, 0);
+  co_await read_a_thousand(peer, pipe);
+  std::array<char, 1> room{};
+  EXPECT_FAILS(errc::closed, peer.tag_recv(room, 1));
+  EXPECT_FAILS(errc::closed, peer.am_recv(1));
+  EXPECT_FAILS(errc::closed, peer.stream_recv(room));
+  EXPECT_FAILS(errc::closed, pipe.recv());
+  co_await peer.close();
+}
+
+TRANSPORT_TEST(processes, dropping_an_endpoint_is_never_taken_for_a_close) {
+  auto child = start("send_and_exit", 0);
+  auto peer = co_await door.accept();
+  channel pipe(peer);
+  const std::error_code code = co_await error_of(read_a_thousand(peer, pipe));
+  EXPECT_TRUE(!code || code == errc::peer_lost) << code.message();
+  EXPECT_FAILS(errc::peer_lost, peer.tag_recv_message(1));
+}
+
+task<> flood(endpoint& peer, std::size_t family, std::size_t size) {
+  const bytes data(size);
+  const std::array<const_buffer, 2> pieces{std::span(data).first(size / 2), std::span(data).subspan(size / 2)};
+  for (;;) {
+    if (family == 0) co_await peer.tag_send(data, 1);
+    if (family == 1) co_await peer.tag_send(pieces, 1);
+    if (family == 2) co_await peer.am_send(1, {}, data);
+    if (family == 3) co_await peer.stream_send(data);
+  }
+}
+
+/// Floods every family with messages of `argument` bytes, and says when it can send no more.
+ROLE(flood) {
+  channel report(peer);
+  task_group floods;
+  for (std::size_t family = 0; family < 4; ++family) floods.spawn(flood(peer, family, argument));
+  for (std::uint64_t before = 0; before != peer.counters().messages_sent;) {
+    before = peer.counters().messages_sent;
+    co_await sleep_for(300ms);
+  }
+  const std::uint64_t sent = peer.counters().messages_sent;
+  co_await report.send(bytes_of(sent));
+  co_await report.recv();
+  co_await eventually([&] { return peer.counters().messages_sent > sent + 10; });
+  co_await report.send({});
+  co_await peer.closed();
+  floods.cancel();
+  co_await error_of(floods.join());
+}
+
+TRANSPORT_TEST(processes, a_flood_suspends_the_sender_and_memory_stays_bounded) {
+  for (const std::size_t size : {std::size_t{100}, std::size_t{400}, std::size_t{520}, 9 * kib, 33 * kib}) {
+    const std::size_t before = resident_bytes();
+    const auto child = start("flood", size);
+    auto peer = co_await door.accept();
+    channel report(peer);
+    co_await report.recv();
+    // Pages that the sender maps too count half.
+    if (!sanitized) EXPECT_LT(resident_bytes(), before + ((over_shm() ? 48 : 64) * mib)) << size;
+    co_await report.send({});
+    bytes room(5 * mib);
+    co_await peer.stream_recv_exactly(room);
+    co_await report.recv();
+  }
+}
+
+ROLE(cycle) {
+  for (std::uint64_t i = 0; i < argument; ++i) {
+    std::uint16_t port = 0;
+    co_await peer.tag_recv(bytes_of(port), 1);
+    auto next = co_await connect(loop, ucx, "127.0.0.1", port);
+    co_await next.tag_send("unread"sv, 1);
+    if (i % 2 == 0) co_await next.close();
+  }
+}
+
+TRANSPORT_TEST(processes, two_thousand_connections_leave_nothing_behind) {
+  worker shared(loop, ucx);
+  acceptor shared_door(shared, "127.0.0.1", 0);
+  constexpr std::uint64_t cycles = sanitized ? 400 : 2000;
+  auto child = start("cycle", cycles);
+  auto peer = co_await door.accept();
+  std::size_t descriptors = 0;
+  std::size_t memory = 0;
+  for (std::uint64_t i = 0; i < cycles - 1; ++i) {
+    if (i == 100) {
+      descriptors = open_descriptors();
+      memory = resident_bytes();
+    }
+    acceptor& entrance = i % 8 >= 6 ? shared_door : door;
+    const std::uint16_t port = entrance.port();
+    co_await peer.tag_send(bytes_of(port), 1);
+    auto accepted = co_await as_result(with_timeout(2s, entrance.accept()));
+    if (accepted) co_await accepted->closed();
+    EXPECT_TRUE(accepted) << i;
+  }
+  EXPECT_LE(open_descriptors(), descriptors + 15);
+  if (!sanitized) EXPECT_LT(resident_bytes(), memory + (8 * mib));
+}
+
+ROLE(leave) { co_await peer.close(); }
+
+TRANSPORT_TEST(processes, an_idle_loop_sleeps_without_a_tick) {
+  const auto child = start("leave");
+  auto gone = co_await door.accept();
+  co_await gone.closed();
+  auto [a, b] = co_await connected();
+  co_await sleep_for(50ms);
+  const auto before = cpu_time();
+  EXPECT_FAILS(errc::timed_out, with_timeout(1s, b.tag_recv_message(1)));
+  EXPECT_LT(cpu_time() - before, 10ms);
+}
+
+ROLE(fork_and_serve) {
+  const auto memory = local_memory::allocate(ucx, 4);
+  const auto described = memory.descriptor().serialise();
+  co_await peer.tag_send(described, 0);
+  // One child unwinds every handle that it inherited. The other outlives us.
+  const pid_t brief = ::fork();
+  if (brief == 0) co_return;
+  ::waitpid(brief, nullptr, 0);
+  const pid_t lasting = ::fork();
+  if (lasting == 0) {
+    ::sleep(20);
+    ::_exit(0);
+  }
+  co_await peer.tag_send(bytes_of(lasting), 1);
+  co_await peer.tag_recv(mutable_buffer(), 2);
+  ::raise(SIGKILL);
+}
+
+TRANSPORT_TEST(processes, forked_children_neither_break_a_connection_nor_hide_a_death) {
+  const process child({own_path(), "--role", "fork_and_serve", GetParam(), std::to_string(door.port()), "0"},
+                      {"ASAN_OPTIONS=detect_leaks=0"});
+  auto peer = co_await door.accept();
+  const auto remote = co_await region_of(peer);
+  pid_t lasting = 0;
+  co_await peer.tag_recv(bytes_of(lasting), 1);
+  co_await peer.atomic_add(remote, 0, 1);
+  co_await peer.tag_send({}, 2);
+  EXPECT_FAILS(errc::peer_lost, with_timeout(1s, peer.tag_recv(mutable_buffer(), 1)));
+  EXPECT_EQ(::kill(lasting, SIGKILL), 0);
+}
+
+ROLE(await_hangup) {
+  if (argument == 1) std::signal(SIGHUP, [](int) { ::_exit(42); });
+  const worker another(loop, context());
+  co_await peer.tag_send({}, 1);
+  co_await peer.closed();
+}
+
+TRANSPORT_TEST(processes, sighup_acts_as_it_would_without_the_library) {
+  std::signal(SIGHUP, SIG_DFL);
+  for (const std::uint64_t own_handler : {0U, 1U}) {
+    auto child = start("await_hangup", own_handler);
+    auto peer = co_await door.accept();
+    co_await peer.tag_recv(mutable_buffer(), 1);
+    child.signal(SIGHUP);
+    const int code = co_await child.wait();
+    EXPECT_EQ(code, own_handler == 1 ? 42 : 128 + SIGHUP);
+  }
+}
+
+task<> fill_shared_memory(event_loop& loop, context& ucx) {
+  acceptor door(loop, ucx, "127.0.0.1", 0);
+  auto [a, b] = co_await when_all(connect(loop, ucx, "127.0.0.1", door.port()), door.accept());
+  std::ofstream("/dev/shm/filler") << std::string(32 * mib, 'x');
+  const auto memory = local_memory::allocate(ucx, 64 * mib);
+  std::memset(memory.data(), 1, memory.size());
+  const auto [code, text] = thrown_by([&] { worker(loop, ucx); });
+  EXPECT_EQ(code, errc::no_resources);
+  EXPECT_NE(text.find("/dev/shm"), std::string::npos) << text;
+  // Unread messages need more queue buffers, which UCX cannot get.
+  EXPECT_FAILS(errc::peer_lost, flood(a, 0, 4 * kib));
+  EXPECT_EQ(b.error(), errc::no_resources);
+}
+
+const bool added = add_program("small_dev_shm", [](std::string_view /*transport*/, std::uint16_t /*port*/) {
+  if (::unshare(CLONE_NEWNS) != 0 || ::mount(nullptr, "/", nullptr, MS_REC | MS_PRIVATE, nullptr) != 0 ||
+      ::mount("tmpfs", "/dev/shm", "tmpfs", 0, "size=20m") != 0) {
+    return 77;
+  }
+  event_loop loop;
+  context ucx;
+  loop.run(with_timeout(30s, fill_shared_memory(loop, ucx)));
+  return 0;
+});
+
+TEST(process, a_full_dev_shm_is_named_and_crashes_nothing) {
+  event_loop loop;
+  process child({own_path(), "--role", "small_dev_shm", "shm", "0", "0"});
+  const int code = loop.run(child.wait());
+  if (code == 77) GTEST_SKIP() << "mounting a private /dev/shm needs CAP_SYS_ADMIN";
+  EXPECT_EQ(code, 0);
+}
+
+}  // namespace
+}  // namespace coucx::testing

@@ -1,0 +1,103 @@
+#include "harness.hpp"
+
+#include <iostream>
+#include <map>
+
+namespace coucx::testing {
+namespace {
+
+using program = std::function<int(std::string_view, std::uint16_t, std::uint64_t)>;
+
+std::map<std::string, program, std::less<>>& programs() {
+  static std::map<std::string, program, std::less<>> all;
+  return all;
+}
+
+std::mutex complaints_mutex;
+std::vector<std::string> complaints;
+
+task<> play(role body, event_loop& loop, context& ucx, std::uint16_t port, std::uint64_t argument) {
+  auto peer = co_await connect(loop, ucx, "127.0.0.1", port);
+  co_await body(loop, ucx, peer, argument);
+}
+
+}  // namespace
+
+bytes pattern(std::size_t size, std::uint64_t seed) {
+  // A block of prime length, doubled, is quick even without optimisation.
+  bytes data(size);
+  std::minstd_rand random(static_cast<std::uint32_t>(seed) + 1);
+  std::size_t filled = std::min<std::size_t>(size, 1021);
+  for (std::size_t i = 0; i < filled; ++i) data[i] = static_cast<std::byte>(random() >> 8);
+  for (; filled < size; filled *= 2) std::memcpy(data.data() + filled, data.data(), std::min(filled, size - filled));
+  return data;
+}
+
+bool same(const_buffer left, const_buffer right) { return as_text(left) == as_text(right); }
+
+config config_for(std::string_view transport) {
+  config settings;
+  if (transport == "tcp") settings.modify("TLS", "tcp");
+  return settings;
+}
+
+std::vector<std::string> take_complaints() {
+  const std::lock_guard lock(complaints_mutex);
+  return std::exchange(complaints, {});
+}
+
+task<endpoint_pair> transport_test::connected(const context& of_a, const context& of_b) {
+  acceptor entrance(loop, of_b, "127.0.0.1", 0);
+  auto [a, b] = co_await when_all(connect(loop, of_a, "127.0.0.1", entrance.port()), entrance.accept());
+  EXPECT_EQ(a.transports().at(0), over_shm() ? "posix/memory" : "tcp/lo");
+  co_return endpoint_pair{std::move(a), std::move(b)};
+}
+
+process transport_test::start(std::string_view role, std::uint64_t argument) const {
+  return process({own_path(), "--role", std::string(role), GetParam(), std::to_string(door.port()), std::to_string(argument)});
+}
+
+task<remote_memory> transport_test::region_of(endpoint& peer) {
+  const auto described = co_await peer.tag_recv_message(0);
+  co_return remote_memory(peer, memory_descriptor::parse(described.data));
+}
+
+bool add_role(std::string_view name, role body) {
+  programs().emplace(name, [body](std::string_view transport, std::uint16_t port, std::uint64_t argument) {
+    event_loop loop;
+    context ucx(config_for(transport));
+    loop.run(with_timeout(120s, play(body, loop, ucx, port, argument)));
+    return 0;
+  });
+  return true;
+}
+
+bool add_program(std::string_view name, int (*body)(std::string_view, std::uint16_t)) {
+  programs().emplace(name, [body](std::string_view transport, std::uint16_t port, std::uint64_t) { return body(transport, port); });
+  return true;
+}
+
+}  // namespace coucx::testing
+
+int main(int argc, char** argv) try {
+  using namespace coucx::testing;
+  ::setenv("UCX_NET_DEVICES", "lo", 0);
+  raise_descriptor_limit();
+  coucx::set_log_sink([](coucx::log_level level, std::string_view text) {
+    const std::lock_guard lock(complaints_mutex);
+    if (level != coucx::log_level::info) complaints.emplace_back(text);
+  });
+  const std::vector<std::string> words(argv, argv + argc);
+  if (argc == 6 && words[1] == "--role") {
+    const int code = programs().at(words[2])(words[3], static_cast<std::uint16_t>(std::stoi(words[4])), std::stoull(words[5]));
+    return ::testing::Test::HasFailure() ? 3 : code;
+  }
+  ::testing::InitGoogleTest(&argc, argv);
+  const int code = RUN_ALL_TESTS();
+  coucx::set_log_sink({});
+  for (const auto& line : take_complaints()) std::cout << "log: " << line << '\n';
+  return code;
+} catch (const std::exception& failure) {
+  std::cerr << failure.what() << '\n';
+  return 2;
+}

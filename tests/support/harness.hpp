@@ -1,0 +1,128 @@
+#pragma once
+
+#include <gtest/gtest.h>
+
+#include <coucx/coucx.hpp>
+#include <random>
+#include <string>
+#include <vector>
+
+#include "process.hpp"
+
+namespace coucx::testing {
+
+using namespace std::chrono_literals;
+using namespace std::string_view_literals;
+
+using bytes = std::vector<std::byte>;
+
+inline constexpr std::size_t kib = 1 << 10;
+inline constexpr std::size_t mib = 1 << 20;
+
+/// The same seed gives the same bytes.
+bytes pattern(std::size_t size, std::uint64_t seed = 0);
+bool same(const_buffer left, const_buffer right);
+
+/// "shm" leaves UCX's choice to coucx's defaults; "tcp" rules shared memory out.
+config config_for(std::string_view transport);
+
+/// The warnings and errors that reached the log sink since the last call.
+std::vector<std::string> take_complaints();
+
+/// The error that `op` ends with; zero if it succeeds.
+template <operation Op>
+task<std::error_code> error_of(Op op) {
+  const auto outcome = co_await as_result(std::move(op));
+  co_return outcome.error();
+}
+
+/// The error that `action` throws, and its text.
+template <class Action>
+std::pair<std::error_code, std::string> thrown_by(Action action) {
+  try {
+    action();
+  } catch (const std::system_error& failure) {
+    return {failure.code(), failure.what()};
+  }
+  return {};
+}
+
+template <class Condition>
+task<> eventually(Condition holds) {
+  while (!holds()) co_await sleep_for(1ms);
+}
+
+struct endpoint_pair {
+  endpoint a;
+  endpoint b;
+};
+
+class loop_test : public ::testing::Test {
+ protected:
+  /// The deadline only turns a hang into a failure.
+  template <operation Op>
+  auto run(Op op) {
+    return loop.run(with_timeout(120s, std::move(op)));
+  }
+
+  event_loop loop;
+};
+
+/// Runs over shared memory and over TCP.
+class transport_test : public loop_test, public ::testing::WithParamInterface<std::string> {
+ protected:
+  [[nodiscard]] static bool over_shm() { return GetParam() == "shm"; }
+
+  /// Both ends in this process, each on its own worker.
+  task<endpoint_pair> connected() { return connected(ucx, ucx); }
+  task<endpoint_pair> connected(const context& of_a, const context& of_b);
+  /// Starts a process in `role`, which connects to `door`.
+  [[nodiscard]] process start(std::string_view role, std::uint64_t argument = 0) const;
+  /// Has the peer send the descriptor of a region on tag 0.
+  static task<remote_memory> region_of(endpoint& peer);
+
+  context ucx{config_for(GetParam())};
+  acceptor door{loop, ucx, "127.0.0.1", 0};
+};
+
+/// What a process does after connecting to the test. `argument` is the test's.
+using role = task<> (*)(event_loop& loop, context& ucx, endpoint& peer, std::uint64_t argument);
+bool add_role(std::string_view name, role body);
+/// A role that is a whole program.
+bool add_program(std::string_view name, int (*body)(std::string_view transport, std::uint16_t port));
+
+}  // namespace coucx::testing
+
+// NOLINTBEGIN(bugprone-macro-parentheses): the arguments are names
+
+/// A test whose body is a coroutine. Use EXPECT_*, since ASSERT_* would `return`.
+#define COUCX_TEST_OF(kind, suite, name)          \
+  struct suite##_##name : suite {                 \
+    ::coucx::task<> body();                       \
+  };                                              \
+  kind(suite##_##name, runs) { run(body()); }     \
+  ::coucx::task<> suite##_##name::body()
+
+#define LOOP_TEST(suite, name) COUCX_TEST_OF(TEST_F, suite, name)
+
+/// Like LOOP_TEST, over both transports.
+#define TRANSPORT_TEST(suite, name) COUCX_TEST_OF(COUCX_BOTH_TRANSPORTS, suite, name)
+
+#define COUCX_BOTH_TRANSPORTS(fixture, name)                                                         \
+  INSTANTIATE_TEST_SUITE_P(, fixture, ::testing::Values("shm", "tcp"), [](const auto& each) { return each.param; }); \
+  TEST_P(fixture, name)
+
+#define ROLE(name)                                                                                   \
+  ::coucx::task<> role_##name(event_loop&, context&, endpoint&, std::uint64_t);                      \
+  const bool added_##name = ::coucx::testing::add_role(#name, role_##name);                          \
+  ::coucx::task<> role_##name([[maybe_unused]] event_loop& loop, [[maybe_unused]] context& ucx,      \
+                              [[maybe_unused]] endpoint& peer, [[maybe_unused]] std::uint64_t argument)
+
+/// Awaits an operation, and expects it to fail with `code`.
+#define EXPECT_FAILS(code, ...)                                                        \
+  do {                                                                                 \
+    const std::error_code actual = co_await ::coucx::testing::error_of(__VA_ARGS__);   \
+    EXPECT_TRUE(actual == (code)) << #__VA_ARGS__ << " gave: " << actual.message();    \
+  } while (false)
+
+// NOLINTEND(bugprone-macro-parentheses)

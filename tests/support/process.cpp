@@ -1,0 +1,91 @@
+#include "process.hpp"
+
+#include <sys/prctl.h>
+#include <sys/resource.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <coucx/io/timer.hpp>
+#include <csignal>
+#include <filesystem>
+#include <fstream>
+
+namespace coucx::testing {
+namespace {
+
+std::size_t entries_in(const char* directory) {
+  return static_cast<std::size_t>(std::distance(std::filesystem::directory_iterator(directory), {}));
+}
+
+}  // namespace
+
+process::process(const std::vector<std::string>& command, const std::vector<std::string>& environment) {
+  std::vector<char*> arguments;
+  std::vector<char*> variables;
+  arguments.reserve(command.size() + 1);
+  variables.reserve(environment.size());
+  for (const auto& each : command) arguments.push_back(const_cast<char*>(each.c_str()));
+  for (const auto& each : environment) variables.push_back(const_cast<char*>(each.c_str()));
+  for (char** each = environ; *each != nullptr; ++each) variables.push_back(*each);
+  arguments.push_back(nullptr);
+  variables.push_back(nullptr);
+  pid_ = ::fork();
+  if (pid_ < 0) detail::raise_errno("fork");
+  if (pid_ > 0) return;
+  ::prctl(PR_SET_PDEATHSIG, SIGKILL);
+  ::execvpe(arguments[0], arguments.data(), variables.data());
+  ::_exit(127);
+}
+
+process::~process() {
+  if (pid_ <= 0) return;
+  ::kill(pid_, SIGKILL);
+  ::waitpid(pid_, nullptr, 0);
+}
+
+void process::signal(int number) const {
+  if (pid_ > 0) ::kill(pid_, number);
+}
+
+void process::stop() const {
+  signal(SIGSTOP);
+  siginfo_t info{};
+  ::waitid(P_PID, static_cast<id_t>(pid_), &info, WSTOPPED | WEXITED | WNOWAIT);
+}
+
+task<int> process::wait() {
+  int status = 0;
+  while (::waitpid(pid_, &status, WNOHANG) == 0) co_await sleep_for(std::chrono::milliseconds(1));
+  pid_ = 0;
+  co_return WIFEXITED(status) ? WEXITSTATUS(status) : 128 + WTERMSIG(status);
+}
+
+std::string own_path() { return std::filesystem::read_symlink("/proc/self/exe"); }
+
+std::size_t open_descriptors() { return entries_in("/proc/self/fd"); }
+
+std::size_t files_in_dev_shm() { return entries_in("/dev/shm"); }
+
+std::size_t resident_bytes() {
+  std::ifstream rollup("/proc/self/smaps_rollup");
+  std::size_t kibibytes = 0;
+  for (std::string word; rollup >> word && word != "Pss:";) {
+  }
+  rollup >> kibibytes;
+  return kibibytes << 10;
+}
+
+std::chrono::microseconds cpu_time() {
+  timespec used{};
+  ::clock_gettime(CLOCK_PROCESS_CPUTIME_ID, &used);
+  return std::chrono::seconds(used.tv_sec) + std::chrono::microseconds(used.tv_nsec / 1000);
+}
+
+void raise_descriptor_limit() {
+  rlimit limit{};
+  ::getrlimit(RLIMIT_NOFILE, &limit);
+  limit.rlim_cur = limit.rlim_max;
+  ::setrlimit(RLIMIT_NOFILE, &limit);
+}
+
+}  // namespace coucx::testing
