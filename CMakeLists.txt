@@ -29,7 +29,8 @@ set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}")
 add_compile_options(-Wall -Wextra -Wconversion -Wno-sign-conversion $<$<BOOL:${COUCX_WERROR}>:-Werror>)
 if(COUCX_SANITIZE)
-  add_compile_options(-fsanitize=${COUCX_SANITIZE} -fno-sanitize-recover=all -fno-omit-frame-pointer)
+  # The vptr check needs a pipe, so it reports false faults in the tests that run out of descriptors.
+  add_compile_options(-fsanitize=${COUCX_SANITIZE} -fno-sanitize=vptr -fno-sanitize-recover=all -fno-omit-frame-pointer)
   add_link_options(-fsanitize=${COUCX_SANITIZE})
 endif()
 

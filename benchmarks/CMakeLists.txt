@@ -15,3 +15,8 @@ coucx_benchmark(raw_ucp coucx::ucx)
 coucx_benchmark(zeromq PkgConfig::ZEROMQ)
 coucx_benchmark(mpi PkgConfig::OPENMPI)
 target_compile_definitions(bench_mpi PRIVATE OMPI_SKIP_MPICXX)
+
+pkg_check_modules(BENCH_LIBUV REQUIRED IMPORTED_TARGET libuv)
+coucx_benchmark(interfaces coucx::coucx PkgConfig::BENCH_LIBUV)
+coucx_benchmark(connections coucx::coucx)
+target_sources(bench_connections PRIVATE ../tests/support/process.cpp)

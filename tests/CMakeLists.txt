@@ -23,3 +23,35 @@ coucx_test(unit_tests
   net/connect_test.cpp msg/channel_test.cpp msg/rpc_test.cpp
   failure/dead_peer_test.cpp failure/process_test.cpp)
 coucx_test(thread_tests io/threads_test.cpp)
+coucx_test(scale_tests failure/scale_test.cpp)
+
+add_executable(plain_peer interop/plain_peer.c)
+target_link_libraries(plain_peer PRIVATE coucx::ucx)
+coucx_test(interop_tests interop/plain_peer_test.cpp interop/runtimes_test.cpp)
+target_link_libraries(interop_tests PRIVATE PkgConfig::LIBUV)
+target_compile_definitions(interop_tests PRIVATE COUCX_PLAIN_PEER="$<TARGET_FILE:plain_peer>")
+add_dependencies(interop_tests plain_peer)
+
+if(NOT COUCX_SANITIZE)  # A sanitizer has its own malloc, and turns the recycler off.
+  coucx_test(allocation_tests core/allocation_test.cpp)
+  find_package(CUDAToolkit QUIET)
+  if(CUDAToolkit_FOUND)
+    coucx_test(cuda_tests core/cuda_test.cpp)
+    target_link_libraries(cuda_tests PRIVATE CUDA::cudart_static)
+  endif()
+endif()
+
+find_package(CLI11 CONFIG REQUIRED)
+add_executable(chaos chaos/main.cpp chaos/traffic.cpp)
+target_link_libraries(chaos PRIVATE test_process CLI11::CLI11)
+add_test(NAME chaos COMMAND chaos --kills 150)
+set_tests_properties(chaos PROPERTIES RUN_SERIAL TRUE TIMEOUT 300)  # It counts the files in /dev/shm.
+
+if(CMAKE_CXX_COMPILER_ID STREQUAL "Clang" AND NOT COUCX_SANITIZE)
+  add_subdirectory(fuzz)
+endif()
+
+foreach(group Examples Perftest Launcher TwoHosts)
+  add_test(NAME programs.${group} COMMAND python3 "${CMAKE_CURRENT_SOURCE_DIR}/programs_test.py" "${PROJECT_BINARY_DIR}" ${group})
+  set_tests_properties(programs.${group} PROPERTIES SKIP_RETURN_CODE 77 TIMEOUT 600)
+endforeach()

@@ -19,7 +19,6 @@ namespace {
 using field_list = std::vector<const ucs_config_field_t*>;
 
 // As in UCX, a nested table's fields answer to its own prefix, and to that of each table around it.
-// NOLINTNEXTLINE(misc-no-recursion): UCX's tables nest three or four deep
 void find_fields(const ucs_config_field_t* table, std::string_view prefix, std::string_view name, field_list& found) {
   for (const auto* field = table; field != nullptr && field->name != nullptr; ++field) {
     if (field->parser.read == ucs_config_sscanf_table) {

@@ -96,6 +96,7 @@ void endpoint_state::tear_down() noexcept {
   if (ours) close_native();
   native = nullptr;
   poller = nullptr;
+  if (worker->starved) discard_inbox();
   if (worker->one_peer) worker->halt(state);
   abandon_transfers();
   release_waiters();

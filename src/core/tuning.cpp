@@ -46,8 +46,9 @@ void apply_tuned_defaults(config& settings) {
     if (!chosen_for_shm(settings, option)) settings.modify("MM_" + option, value);
   };
 
-  // One shared-memory transport is enough, and System V segments are few and system-wide.
-  general("TLS", "all\n", "^sysv");
+  // One shared-memory transport is enough, and System V segments are few and system-wide. A worker
+  // must reach itself through its queue; see worker_state::restock().
+  general("TLS", "all\n", "^sysv,self");
   general("RNDV_THRESH", ucx::version() >= 115 ? "intra:auto,inter:auto\n" : "auto\n",
           std::to_string(rendezvous_threshold));
   // Keeps a listener's endpoints off shared memory, which is not safe on a shared worker.

@@ -9,28 +9,28 @@
 namespace coucx::detail {
 namespace {
 
-std::vector<std::byte> query_address(ucp_worker_h worker, std::uint32_t flags) {
-  ucp_worker_attr_t attributes{};
-  attributes.field_mask = UCP_WORKER_ATTR_FIELD_ADDRESS | UCP_WORKER_ATTR_FIELD_ADDRESS_FLAGS;
-  attributes.address_flags = flags;
-  check(ucp_worker_query(worker, &attributes), "getting a worker's address");
-  const auto* bytes = reinterpret_cast<const std::byte*>(attributes.address);
-  std::vector<std::byte> copy(bytes, bytes + attributes.address_length);
-  ucp_worker_release_address(worker, attributes.address);
-  return copy;
-}
-
 bool may_share_memory(const worker_profile& worker) {
   return worker.has(worker_profile::one_peer) || worker.has(worker_profile::shared_fate);
 }
 
 }  // namespace
 
+std::vector<std::byte> worker_state::query_address(std::uint32_t flags) const {
+  ucp_worker_attr_t attributes{};
+  attributes.field_mask = UCP_WORKER_ATTR_FIELD_ADDRESS | UCP_WORKER_ATTR_FIELD_ADDRESS_FLAGS;
+  attributes.address_flags = flags;
+  check(ucp_worker_query(native, &attributes), "getting a worker's address");
+  const auto* bytes = reinterpret_cast<const std::byte*>(attributes.address);
+  std::vector<std::byte> copy(bytes, bytes + attributes.address_length);
+  ucp_worker_release_address(native, attributes.address);
+  return copy;
+}
+
 const address& worker_state::own_address() {
   if (address_.empty()) {
     address_.profile_ = profile_;
-    if (may_share_memory(profile_)) address_.everywhere_ = query_address(native, 0);
-    address_.network_ = query_address(native, UCP_WORKER_ADDRESS_FLAG_NET_ONLY);
+    if (may_share_memory(profile_)) address_.everywhere_ = query_address(0);
+    address_.network_ = query_address(UCP_WORKER_ADDRESS_FLAG_NET_ONLY);
   }
   return address_;
 }
@@ -75,7 +75,7 @@ ref<endpoint_state> worker_state::create_endpoint(const address& peer) {
   if (coucx_peer) endpoint->ordinal = pairings_[theirs.id].next_ordinal++;
 
   std::vector<std::byte> bytes = may_share_memory(profile_) && !peer.everywhere_.empty() ? peer.everywhere_ : peer.network_;
-  if (theirs.id == profile_.id) bytes = query_address(native, 0);  // No other process writes to our queue.
+  if (theirs.id == profile_.id) bytes = query_address(0);  // No other process writes to our queue.
   ucp_ep_params_t params{};
   params.field_mask = UCP_EP_PARAM_FIELD_REMOTE_ADDRESS;
   params.address = reinterpret_cast<const ucp_address_t*>(bytes.data());

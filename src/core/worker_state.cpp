@@ -4,6 +4,7 @@
 #include <sys/epoll.h>
 #include <sys/statvfs.h>
 
+#include "coucx/base/log.hpp"
 #include "coucx/core/endpoint_state.hpp"
 #include "coucx/core/process_hooks.hpp"
 #include "coucx/core/ucx_compat.hpp"
@@ -98,6 +99,11 @@ worker_state::~worker_state() {
   pairings_.clear();
   inbox_.clear();
   if (context->origin.inherited()) return;
+  if (starved) {
+    log(log_level::warning, "leaking a worker whose shared memory ran out, since UCX would crash destroying it");
+    [[maybe_unused]] const auto* kept = new std::shared_ptr(owner_);
+    return;
+  }
   discard_unmatched_tags();
   ucp_worker_destroy(native);
 }
@@ -111,11 +117,48 @@ void worker_state::discard_unmatched_tags() noexcept {
   }
 }
 
+// A shared-memory queue that failed to get a buffer crashes when destroyed, unless it has since received
+// a message that needed one. So free what we can, and send ourselves such a message.
+bool worker_state::restock() noexcept try {
+  const auto own = query_address(0);
+  ucp_ep_params_t params{};
+  params.field_mask = UCP_EP_PARAM_FIELD_REMOTE_ADDRESS | UCP_EP_PARAM_FIELD_ERR_HANDLING_MODE;
+  params.address = reinterpret_cast<const ucp_address_t*>(own.data());
+  params.err_mode = UCP_ERR_HANDLING_MODE_PEER;
+  ucp_ep_h loopback = nullptr;
+  check(ucp_ep_create(native, &params, &loopback), "ucp_ep_create");
+  const bool through_queue = !ucx::transports_of(loopback).at(0).starts_with("self/");
+
+  static const std::array<std::byte, 4096> filler{};
+  const auto forget = [](void* returned) {
+    if (UCS_PTR_IS_PTR(returned)) ucp_request_free(returned);
+  };
+  ucp_request_param_t param{};
+  const ucp_tag_t tag = random_id();
+  discard_unmatched_tags();
+  forget(ucp_tag_send_nbx(loopback, filler.data(), filler.size(), tag, &param));
+  bool restocked = false;
+  ucp_tag_recv_info_t info;
+  for (const auto limit = clock::now() + std::chrono::milliseconds(100); !restocked && clock::now() < limit;) {
+    ucx_pool_exhausted = false;
+    ucp_worker_progress(native);
+    restocked = ucp_tag_probe_nb(native, tag, ~ucp_tag_t{0}, 0, &info) != nullptr;
+    discard_unmatched_tags();
+  }
+  param.op_attr_mask = UCP_OP_ATTR_FIELD_FLAGS;
+  param.flags = UCP_EP_CLOSE_FLAG_FORCE;
+  forget(ucp_ep_close_nbx(loopback, &param));
+  return through_queue && restocked && !std::exchange(ucx_pool_exhausted, false);
+} catch (const std::exception&) {
+  return false;
+}
+
 bool worker_state::poll() noexcept {
   if (ucp_worker_progress(native) == 0) return false;
   if (has_streams_) drain_streams();
   progressed.notify_all();
   if (std::exchange(ucx_pool_exhausted, false)) [[unlikely]] {
+    starved = true;
     for (const auto& [handle, endpoint] : endpoints_) endpoint->fail(errc::no_resources);
   }
   return true;
@@ -160,6 +203,7 @@ void worker_state::halt(status why) noexcept {
     endpoint->fail(why);
     endpoint->tear_down();
   }
+  if (starved) starved = !restock();
   poller = nullptr;
   list_hook<source>::unlink();
   unwatch();

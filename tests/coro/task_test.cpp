@@ -75,7 +75,7 @@ LOOP_TEST(tasks, destroying_a_group_destroys_its_children) {
     group.spawn(with_timeout(1h, when_all(hold(token, 1h), hold(token, 1h))));
   }
   EXPECT_EQ(token.use_count(), 1);
-  EXPECT_EQ(loop.waits(), std::vector<std::string>{"timers: 1"});
+  EXPECT_EQ(loop.waits(), std::vector<std::string>());
   co_return;
 }
 

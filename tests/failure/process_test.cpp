@@ -22,7 +22,7 @@ ROLE(send_and_exit) {
     co_await peer.tag_send(data, 1);
     co_await peer.am_send(1, {}, data);
     co_await peer.stream_send(data);
-    co_await pipe.send(data);
+    co_await pipe.send(bytes_of(i));
   }
   if (argument == 1) co_await peer.close();
 }
@@ -33,7 +33,7 @@ task<> read_a_thousand(endpoint& peer, channel& pipe) {
     bytes streamed(data.size());
     const auto got = co_await when_all(peer.tag_recv_message(1), peer.am_recv(1), pipe.recv(), peer.stream_recv_exactly(streamed));
     EXPECT_TRUE(same(std::get<0>(got).data, data) && same(std::get<1>(got).payload(), data) &&
-                same(std::get<2>(got), data) && same(streamed, data));
+                std::get<2>(got).as<int>() == i && same(streamed, data));
   }
 }
 
@@ -226,7 +226,10 @@ const bool added = add_program("small_dev_shm", [](std::string_view /*transport*
   }
   event_loop loop;
   context ucx;
+  const std::size_t descriptors = open_descriptors();
   loop.run(with_timeout(30s, fill_shared_memory(loop, ucx)));
+  loop.run(sleep_for(100ms));
+  EXPECT_EQ(open_descriptors(), descriptors);
   return 0;
 });
 

@@ -112,11 +112,14 @@ TRANSPORT_TEST(channels, senders_wait_for_the_reader_but_not_for_held_messages) 
   }
   EXPECT_LT(sent * data.size(), 4 * mib);
   std::vector<message> held;
+  task_group sender;
   for (std::size_t i = 0; i < 20'000; ++i) {
     auto got = co_await in.recv();
     if (i % 1000 == 0) held.push_back(std::move(got));
-    co_await out.send(data);
+    sender.spawn(out.send(data));
   }
+  for (; sent > 0; --sent) co_await in.recv();
+  co_await sender.join();
   co_await out.flush();
   a = {};
   b = {};

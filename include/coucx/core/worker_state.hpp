@@ -64,6 +64,7 @@ class worker_state final : public am_origin, public source {
   endpoint_state* sole = nullptr;  // The endpoint of a worker for one peer, until that has ended.
   std::size_t max_am_header = 0;
   bool uses_rdma = false;
+  bool starved = false;  // UCX has failed to allocate receive buffers.
   status unnamed_failure;  // Set when messages from senders without an endpoint had to be dropped.
   wait_list progressed;    // Probes wait here.
 
@@ -85,6 +86,8 @@ class worker_state final : public am_origin, public source {
   void describe(std::vector<std::string>& lines) const override;
 
   void set_up();
+  [[nodiscard]] bool restock() noexcept;
+  [[nodiscard]] std::vector<std::byte> query_address(std::uint32_t flags) const;
   void drain_streams() noexcept;
   void discard_unmatched_tags() noexcept;
   void make_spares_up_to(const address& peer, std::uint64_t ordinal);

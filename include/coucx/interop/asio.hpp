@@ -119,7 +119,6 @@ class asio_driver {
   }
 
  private:
-  // NOLINTNEXTLINE(misc-no-recursion): the call is from a later handler
   static void watch(const std::shared_ptr<::asio::posix::stream_descriptor>& watched, event_loop& loop) {
     const auto on_readable = [weak = std::weak_ptr(watched), &loop](std::error_code failure) {
       const auto alive = weak.lock();

@@ -1,0 +1,64 @@
+// Counts every call to malloc, UCX's included, so it is a program of its own.
+
+#include <atomic>
+
+#include "harness.hpp"
+
+namespace {
+std::atomic<std::size_t> allocations = 0;
+}  // namespace
+
+// NOLINTNEXTLINE(bugprone-reserved-identifier,readability-identifier-naming): glibc's own allocator
+extern "C" void* __libc_malloc(std::size_t size);
+
+extern "C" void* malloc(std::size_t size) noexcept {
+  ++allocations;
+  return __libc_malloc(size);
+}
+
+namespace coucx::testing {
+namespace {
+
+using steady_state = transport_test;
+
+task<> nested_send(endpoint& peer, const_buffer data) { co_await peer.tag_send(data, 1); }
+
+TRANSPORT_TEST(steady_state, operations_and_nested_tasks_allocate_nothing) {
+  auto [a, b] = co_await connected();
+  channel out(a);
+  channel in(b);
+  rpc_client client(a);
+  rpc_server server;
+  server.handle(0, [](message request) -> task<message> { co_return request; });
+  task_group serving;
+  serving.spawn(server.serve(b));
+  buffer_pool pool(ucx);
+  bytes heap(8 * kib);
+  const local_memory memory(ucx, heap);
+  const remote_memory remote(a, memory.descriptor());
+  bytes room(4 * kib);
+
+  std::size_t before = 0;
+  for (std::size_t round = 0; round < 4000; ++round) {
+    if (round == 2000) before = allocations;
+    const auto data = std::span(room).first(round % 2 == 0 ? 8 : room.size());
+    co_await when_all(nested_send(a, data), with_timeout(10s, b.tag_recv(data, 1)));
+    co_await when_all(a.stream_send(data), b.stream_recv_exactly(data));
+    co_await when_all(a.am_send(1, "header"sv, data), b.am_recv(1));
+    co_await when_all(a.put(data, remote), a.get(data, remote), a.atomic_fetch_add(remote, 8184, 1));
+    co_await when_all(out.send(data), in.recv());
+    auto pooled = co_await pool.acquire(data.size());
+    co_await when_all(out.send(std::move(pooled)), in.recv());
+    co_await client.call(0, data);
+    const auto refused = co_await as_result(a.put(data, remote, heap.size()));
+    const auto late = co_await as_result(with_timeout(0s, b.tag_recv(data, 2)));
+    if (refused || late) ADD_FAILURE();
+  }
+  EXPECT_EQ(allocations - before, 0U);
+  EXPECT_GT(before, 0U) << "the counter is not in use";
+  server.shutdown();
+  co_await serving.join();
+}
+
+}  // namespace
+}  // namespace coucx::testing

@@ -1,0 +1,71 @@
+#include "harness.hpp"
+
+namespace coucx::testing {
+namespace {
+
+using plain_peers = transport_test;
+
+TRANSPORT_TEST(plain_peers, a_c_program_exchanges_tags_streams_active_messages_and_rma) {
+  worker local(loop, ucx);
+  listener entrance(local, "127.0.0.1", 0);
+  process child({COUCX_PLAIN_PEER, std::to_string(entrance.port())});
+  auto peer = co_await entrance.accept();
+  for (const std::size_t size : {std::size_t{8}, 20 * kib, 59 * kib, 3 * mib}) {
+    const bytes sent = pattern(size);
+    bytes got(size);
+    co_await when_all(peer.tag_send(sent, 1), local.tag_recv(got, 1));
+    EXPECT_TRUE(same(got, sent));
+    got.assign(size, {});
+    co_await when_all(peer.stream_send(sent), peer.stream_recv_exactly(got));
+    EXPECT_TRUE(same(got, sent));
+    const auto [none, echoed] = co_await when_all(peer.am_send(5, "head"sv, sent), peer.am_recv(5));
+    EXPECT_TRUE(same(echoed.header(), "head"sv) && same(echoed.payload(), sent));
+  }
+
+  const auto offer = co_await local.tag_recv_message(2);
+  const auto where = value_from<std::uint64_t>(std::span(offer.data).first(8));
+  const remote_memory theirs(peer, memory_descriptor::from_native(where, 4096, std::span(offer.data).subspan(8)));
+  const bytes half = pattern(2048);
+  bytes back(half.size());
+  co_await peer.put(half, theirs, 100);
+  co_await peer.flush();
+  co_await peer.get(back, theirs, 100);
+  EXPECT_TRUE(same(back, half));
+  EXPECT_EQ(theirs.path(), rma_path::native);
+
+  const auto ours = local_memory::allocate(ucx, 4096);
+  std::ranges::copy(half, ours.data());
+  const auto described = ours.descriptor();
+  const std::uint64_t address = described.remote_address();
+  const std::array<const_buffer, 2> pieces{bytes_of(address), described.native_bytes()};
+  co_await peer.tag_send(pieces, 2);
+  co_await local.tag_recv(mutable_buffer(), 3);
+  EXPECT_TRUE(same(ours.bytes().subspan(2048), half));
+  co_await peer.tag_send({}, 3);
+  const int code = co_await child.wait();
+  EXPECT_EQ(code, 0);
+}
+
+TRANSPORT_TEST(plain_peers, one_that_floods_us_is_cut_off) {
+  worker local(loop, ucx);
+  listener entrance(local, "127.0.0.1", 0);
+  const process child({COUCX_PLAIN_PEER, std::to_string(entrance.port()), "flood"});
+  auto peer = co_await entrance.accept();
+  const std::error_code reason = co_await peer.closed();
+  EXPECT_EQ(reason, errc::overflow);
+}
+
+TRANSPORT_TEST(plain_peers, raw_addresses_work_both_ways) {
+  worker left(loop, ucx);
+  worker right(loop, ucx);
+  endpoint a(left, address::from_native(right.address().native_bytes()));
+  endpoint b(right, address::from_native(left.address().native_bytes()));
+  std::array<char, 2> text{};
+  co_await when_all(a.stream_send("hi"sv), b.stream_recv_exactly(text));
+  EXPECT_EQ(as_text(text), "hi");
+  EXPECT_EQ(thrown_by([&] { const channel pipe(a); }).first, errc::invalid_argument);
+  co_await a.close();
+}
+
+}  // namespace
+}  // namespace coucx::testing
