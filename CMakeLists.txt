@@ -28,6 +28,8 @@ set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
 set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}")
 add_compile_options(-Wall -Wextra -Wconversion -Wno-sign-conversion $<$<BOOL:${COUCX_WERROR}>:-Werror>)
+# Older versions of Asio look for coroutines only in the places where older versions of clang had them.
+add_compile_definitions($<$<CXX_COMPILER_ID:Clang>:ASIO_HAS_CO_AWAIT> $<$<CXX_COMPILER_ID:Clang>:ASIO_HAS_STD_COROUTINE>)
 if(COUCX_SANITIZE)
   # The vptr check needs a pipe, so it reports false faults in the tests that run out of descriptors.
   add_compile_options(-fsanitize=${COUCX_SANITIZE} -fno-sanitize=vptr -fno-sanitize-recover=all -fno-omit-frame-pointer)
@@ -42,8 +44,21 @@ target_compile_features(coucx PUBLIC cxx_std_20)
 target_include_directories(coucx PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>
                                         $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
 target_link_libraries(coucx PUBLIC coucx::ucx Threads::Threads)
+# Two translation units: the path from UCX's callback to a coroutine crosses several files and gains from
+# inlining, and the library builds in a third of the time.
+set_target_properties(coucx PROPERTIES UNITY_BUILD ON UNITY_BUILD_MODE GROUP)
+foreach(source ${coucx_sources})
+  string(REGEX MATCH "/src/core/[^/]*$" in_core "${source}")
+  if(in_core)
+    set_source_files_properties(${source} PROPERTIES UNITY_GROUP core)
+  else()
+    set_source_files_properties(${source} PROPERTIES UNITY_GROUP other)
+  endif()
+endforeach()
 # Position-independent code would otherwise call through the symbol table even within one file.
 target_compile_options(coucx PRIVATE -fno-semantic-interposition)
+# g++ takes a file that is included in a unity build for a header.
+target_compile_options(coucx PRIVATE $<$<CXX_COMPILER_ID:GNU>:-Wno-subobject-linkage>)
 
 if(COUCX_PMIX_FOUND)
   add_library(coucx_pmix STATIC src/interop/pmix.cpp)

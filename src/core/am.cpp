@@ -2,7 +2,7 @@
 
 namespace coucx {
 
-void detail::am_recv_op::begin() {
+void detail::waiting_am_recv::begin() {
   if (!has_owner()) return;
   if (id_ > max_am_id || !includes(owner_->context->options.features, feature::am)) [[unlikely]] {
     status_ = id_ > max_am_id ? errc::invalid_argument : errc::feature_disabled;

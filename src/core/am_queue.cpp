@@ -2,7 +2,7 @@
 
 namespace coucx::detail {
 
-void am_queue::wait(am_waiter& receiver) noexcept {
+void am_queue::receive(am_waiter& receiver) noexcept {
   waiters_.push_back(receiver);
   if (&hub_ != this) offer();
   for (am_queue& queue : filled_) {
@@ -41,10 +41,8 @@ void am_queue::offer() noexcept {
 }
 
 void am_queue::hand_over(am_waiter& receiver) noexcept {
-  receiver.message = inbound_queue::take(messages_.front());
-  receiver.message->worker_pin = ref<requester>(&worker_);
+  receiver.message = take(origin_);
   receiver.origin = ref(&origin_);
-  origin_.am_taken(*receiver.message);
   receiver.finish();
 }
 

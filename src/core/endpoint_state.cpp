@@ -166,12 +166,6 @@ void endpoint_state::enqueue(am_queue& into, ref<inbound> message) noexcept {
   into.push(std::move(message));
 }
 
-void endpoint_state::am_taken(const inbound& message) noexcept {
-  count_received(message.size);
-  consumed(lane::am, message_cost(message.size, message.header().size()));
-  if (torn_down_ && !worker_pin) [[unlikely]] loop->post(settle_);
-}
-
 bool endpoint_state::set_sink(am_id id, ref<am_sink> sink) {
   if (sink_for(id) != nullptr) return false;
   sinks_.resize(std::max<std::size_t>(sinks_.size(), id - first_channel_am_id + 1));

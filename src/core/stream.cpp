@@ -2,7 +2,7 @@
 
 namespace coucx::detail {
 
-void stream_recv_op::begin() noexcept {
+void waiting_stream_recv::begin() noexcept {
   if (!has_owner()) return;
   endpoint_state& from = endpoint();
   if (!from.receivable() || !includes(from.context->options.features, feature::stream)) [[unlikely]] {

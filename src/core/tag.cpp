@@ -14,18 +14,18 @@ class detachable_receive final : public transfer, public recycled {
   detachable_receive(worker_state& worker, std::span<const mutable_buffer> pieces)
       : transfer(&worker), worker_(worker), pieces_(pieces), capacity_(total_size(pieces)) {}
 
-  void post(tag_t tag, tag_t mask) noexcept {
+  void post(const tag_query& query) noexcept {
     ucp_request_param_t param;
     prepare(param);
-    param.op_attr_mask |= UCP_OP_ATTR_FIELD_DATATYPE | UCP_OP_ATTR_FLAG_NO_IMM_CMPL;
+    param.op_attr_mask |= UCP_OP_ATTR_FIELD_DATATYPE;
     param.datatype = datatype();
-    param.cb.recv = [](void* native, ucs_status_t code, const ucp_tag_recv_info_t* info, void* pointer) {
+    const auto callback = [](void* native, ucs_status_t code, const ucp_tag_recv_info_t* info, void* pointer) {
       auto& self = static_cast<detachable_receive&>(*static_cast<transfer*>(pointer));
-      if (code == UCS_OK) self.info = {info->length, info->sender_tag};
+      note_received(self.worker_, code, *info, self.info);
       self.unposted_ = self.unposted_ && code == UCS_ERR_CANCELED;
       self.complete(native, code);
     };
-    void* returned = ucp_tag_recv_nbx(worker_.native, this, 1, tag, mask, &param);
+    void* returned = post_tag_recv(query, this, 1, param, callback);
     if (pending()) track(worker_, returned);
   }
 
@@ -92,7 +92,7 @@ task<status> receive_detachably(tag_query query, std::span<const mutable_buffer>
   const ref worker(query.worker);
   const iov_list pins(pieces);
   const std::unique_ptr<detachable_receive, detachable_receive::detach> receive(new detachable_receive(*worker, pieces));
-  receive->post(query.tag, query.mask);
+  receive->post(query);
   if (receive->pending()) co_await status_of(receive->ended.wait("tag_recv"));
   receive->interrupt();
   if (receive->pending()) {
@@ -122,57 +122,39 @@ std::optional<tag_info> tag_query::find() const noexcept {
   return tag_info{found.length, found.sender_tag};
 }
 
-void tag_recv_op::post() noexcept {
-  ucp_request_param_t param;
-  prepare(param);
-  // On inline completion UCX would not always report the size and the tag. Its callback always does.
-  param.op_attr_mask |= UCP_OP_ATTR_FLAG_NO_IMM_CMPL;
-  param.cb.recv = on_received;
-  void* start = into_.data();
-  std::size_t count = into_.size();
-  if (pieces_ == nullptr) [[likely]] {
-    owner_->describe_memory(param, into_);
-  } else {
-    pieces_->describe(param);
-    start = pieces_->data();
-    count = pieces_->count();
-  }
-  launched(ucp_tag_recv_nbx(query_.worker->native, start, count, query_.tag, query_.mask, &param), into_);
-}
-
-void tag_recv_op::begin_in_general() {
+void waiting_tag_recv::post() {
+  if (!has_owner()) return;
   if (const status obstacle = query_.obstacle(); obstacle.failed()) {
     status_ = obstacle;
-  } else if (pieces_ == nullptr && needs_detachable(*query_.worker, {&into_, 1})) {
-    delegate(receive_detachably(query_, {&into_, 1}, info_));
-  } else {
-    post();
-    // A halted worker yields what had wholly arrived. The rest never will.
-    if (pending() && owner_->poller == nullptr) abandon(owner_->state);
-  }
-}
-
-void tag_recv_op::on_received(void* native, ucs_status_t code, const ucp_tag_recv_info_t* info, void* pointer) noexcept {
-  auto& self = static_cast<tag_recv_op&>(*static_cast<transfer*>(pointer));
-  if (code == UCS_OK || code == UCS_ERR_MESSAGE_TRUNCATED) [[likely]] {
-    self.info_ = {info->length, info->sender_tag};
-    if (endpoint_state* sender = self.query_.worker->sole) {
-      sender->count_received(self.info_.size);
-      sender->consumed(lane::tag, message_cost(self.info_.size));
-    }
-    if (code == UCS_OK && self.native_ == nullptr) [[likely]] {  // Still inside the call that posted it.
-      ucp_request_free(native);
-      self.status_ = {};
-      return;
-    }
-  } else if (code == UCS_ERR_CANCELED && self.unposting_) {
-    self.abandon(errc::cancelled);
     return;
   }
-  self.complete(native, code);
+  if (pieces_ == nullptr && needs_detachable(*query_.worker, {&into_, 1})) {
+    delegate(receive_detachably(query_, {&into_, 1}, info_));
+    return;
+  }
+  ucp_request_param_t param;
+  prepare(param, this);
+  pieces_ != nullptr ? pieces_->describe(param) : owner_->describe_memory(param, into_);
+  const auto callback = [](void* native, ucs_status_t code, const ucp_tag_recv_info_t* found, void* self) noexcept {
+    static_cast<waiting_tag_recv*>(self)->on_received(native, code, *found);
+  };
+  launched(post_tag_recv(query_, pieces_ != nullptr ? pieces_->data() : into_.data(),
+                         pieces_ != nullptr ? pieces_->count() : into_.size(), param, callback),
+           into_);
+  // A halted worker yields what had wholly arrived. The rest never will.
+  if (pending() && owner_->poller == nullptr) abandon(owner_->state);
 }
 
-void tag_recv_op::cancel() noexcept {
+[[gnu::flatten]] void waiting_tag_recv::on_received(void* native, ucs_status_t code, const ucp_tag_recv_info_t& found) noexcept {
+  note_received(*query_.worker, code, found, info_);
+  if (code == UCS_ERR_CANCELED && unposting_) [[unlikely]] {
+    abandon(errc::cancelled);
+  } else {
+    complete(native, code);
+  }
+}
+
+void waiting_tag_recv::cancel() noexcept {
   if (native_ != nullptr) unpost();
   if (pending()) request::cancel();
 }
@@ -182,7 +164,7 @@ task<tag_info> tag_recv_pieces(tag_query query, std::span<const mutable_buffer> 
   const iov_list list(pieces);
   if (list.mixes_memory_types()) fail(query, errc::invalid_argument, "tag_recv");
   if (query.obstacle().failed() || !needs_detachable(*query.worker, pieces)) {
-    co_return co_await tag_recv_op(query, {}, &list);
+    co_return co_await waiting_tag_recv(query, {}, &list);
   }
   tag_info info;
   const status outcome = co_await receive_detachably(query, pieces, info);

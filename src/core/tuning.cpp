@@ -56,6 +56,10 @@ void apply_tuned_defaults(config& settings) {
   // With these size classes an unread message takes at most twice its size; see message_cost().
   general("RX_MPOOL_SIZES", "64,1K\n", "64,256,512,1K,2K,4K,8K,16K,32K");
 
+  // With the cache, an aborted send finishes only when every other transfer of the same memory has, and
+  // then writes to its worker, which we have destroyed by then.
+  if (ucx::caches_registrations_in_ucp()) general("RCACHE_ENABLE", "try", "n");
+
   // Without this, handling peer failure silently moves same-host traffic to TCP.
   shm("ERROR_HANDLING", "y");
   // UCX would fall back to private memory for its queues, and then crash.

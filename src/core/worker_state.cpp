@@ -249,7 +249,7 @@ void worker_state::strike_off(const endpoint_state& endpoint) noexcept {
   if (sole == &endpoint) sole = nullptr;
 }
 
-ucs_status_t worker_state::on_active_message(void* to, const void* header, std::size_t header_size, void* data,
+[[gnu::hot]] ucs_status_t worker_state::on_active_message(void* to, const void* header, std::size_t header_size, void* data,
                                              std::size_t size, const ucp_am_recv_param_t* param) noexcept {
   const auto [worker, id] = *static_cast<const route*>(to);
   const auto has = [param](std::uint64_t flag) { return (param->recv_attr & flag) != 0; };

@@ -27,7 +27,7 @@ struct thread_binding {
 };
 thread_local thread_binding binding;
 
-void control(const descriptor& epoll, int action, int fd, std::uint32_t events, void* tag) {
+void change_epoll(const descriptor& epoll, int action, int fd, std::uint32_t events, void* tag) {
   epoll_event event{events, {tag}};
   if (::epoll_ctl(epoll.get(), action, fd, &event) != 0) raise_errno("epoll_ctl");
 }
@@ -36,7 +36,7 @@ void control(const descriptor& epoll, int action, int fd, std::uint32_t events, 
 
 void watcher::watch(reactor& loop, int fd, std::uint32_t events) {
   if (loop.origin_.inherited()) return;
-  control(loop.epoll_, linked() ? EPOLL_CTL_MOD : EPOLL_CTL_ADD, fd, events | EPOLLONESHOT, this);
+  change_epoll(loop.epoll_, linked() ? EPOLL_CTL_MOD : EPOLL_CTL_ADD, fd, events | EPOLLONESHOT, this);
   loop.watchers_.push_back(*this);
   loop_ = &loop;
   fd_ = fd;
@@ -74,8 +74,8 @@ reactor::reactor(loop_options options)
       epoll_(::epoll_create1(EPOLL_CLOEXEC), "epoll_create1"),
       doorbell_(make_eventfd()),
       alarm_(::timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC | TFD_NONBLOCK), "timerfd_create") {
-  control(epoll_, EPOLL_CTL_ADD, doorbell_.get(), EPOLLIN, &doorbell_);
-  control(epoll_, EPOLL_CTL_ADD, alarm_.get(), EPOLLIN, &alarm_);
+  change_epoll(epoll_, EPOLL_CTL_ADD, doorbell_.get(), EPOLLIN, &doorbell_);
+  change_epoll(epoll_, EPOLL_CTL_ADD, alarm_.get(), EPOLLIN, &alarm_);
   raise_eventfd(doorbell_.get());
 }
 
@@ -176,7 +176,7 @@ void reactor::poll() {
   }
   const bool ran = has_jobs();
   if (ran) run_turn();
-  traffic |= deliver_mail();
+  if (has_mail_.load(std::memory_order_relaxed) || !delivering_.empty()) [[unlikely]] traffic |= deliver_mail();
 
   // The clock is read after the jobs have run, when their answers are already on the way.
   if (!traffic && !ran && spinning_ && ++idle_steps_ % 16 != 0) return false;

@@ -59,10 +59,6 @@ void channel_state::list_waits(std::vector<std::string_view>& names) const {
   names.insert(names.end(), receiver.waiting(), "channel::recv");
 }
 
-task<status> send_one(channel_sender& sender, const_buffer data, pooled_buffer owned) {
-  co_return co_await sender.send({&data, 1}, std::move(owned));
-}
-
 namespace {
 
 task<> flush_channel(ref<endpoint_state> endpoint) {

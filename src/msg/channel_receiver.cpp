@@ -58,6 +58,14 @@ void channel_receiver::serve() noexcept {
   }
 }
 
+bool channel_receiver::take_batched(message& into) noexcept {
+  const std::byte* data = nullptr;
+  std::size_t size = 0;
+  if (!next_batched(data, size)) return false;
+  into = batched(data, size);
+  return true;
+}
+
 // Moves on to the next frame, and takes its first message.
 bool channel_receiver::advance(message& into) noexcept {
   if (!reader_.at_end()) return reject(errc::malformed);

@@ -51,6 +51,7 @@ void channel_sender::flush() noexcept {
   if (!batch_) return;
   const const_buffer bytes(batch_->payload.data(), static_cast<std::size_t>(write_ - batch_->payload.data()));
   write_ = limit_ = nullptr;
+  calls_in_batch_ = 0;
   unlink();
   credit.spend(channel_cost(bytes.size()));
   const std::array<std::uint32_t, 2> header{static_cast<std::uint32_t>(frame::type::batch), sequence_++};

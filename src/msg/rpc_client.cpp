@@ -35,16 +35,15 @@ void rpc_client_state::fail_all(status why) noexcept {
 
 task<> rpc_client_state::read_replies() {
   while (ended_.ok()) {
-    auto next = calls_.recv();
-    const status outcome = co_await status_of(next);
-    if (outcome.failed() || next.received.size() < sizeof(rpc_header)) [[unlikely]] {
-      fail_all(outcome.failed() ? outcome : errc::malformed);
+    auto next = co_await as_result(calls_.recv());
+    if (!next || next->size() < sizeof(rpc_header)) [[unlikely]] {
+      fail_all(next ? errc::malformed : status::from_value(next.error().value()));
       break;
     }
-    const auto header = next.received.pop_front<rpc_header>();
+    const auto header = next->pop_front<rpc_header>();
     pending_call* call = slot(header.call);
     if (call == nullptr || call->id_ != header.call) [[unlikely]] continue;  // It was cancelled.
-    call->reply_ = next.value();
+    call->reply_ = std::move(*next);
     status result;
     if (header.code != 0) [[unlikely]] {
       result = errc::handler_failed;
@@ -60,7 +59,7 @@ task<> rpc_client_state::read_replies() {
 
 task<> rpc_client_state::send_cancellation(std::uint64_t id) {
   // If this fails the connection has ended, and the handler with it.
-  co_await status_of(cancellations_.send(bytes_of(id)));
+  [[maybe_unused]] const auto sent = co_await as_result(cancellations_.send(bytes_of(id)));
 }
 
 void pending_call::answer(status outcome) noexcept {

@@ -43,6 +43,7 @@ rpc_session::rpc_session(endpoint& peer, const rpc_options& options)
     : calls(open_call_channel(peer, options)), cancellations(peer, options.channel + 1), sender(calls.state()->sender) {}
 
 task<> rpc_session::send_error(std::uint64_t call, errc code, std::exception_ptr failure) {
+  if (ending) co_return;
   std::string text;
   try {
     if (failure) std::rethrow_exception(failure);
@@ -102,13 +103,14 @@ task<> rpc_server::read_calls(detail::rpc_session& session) {
 
 task<> rpc_server::serve_until_drained(detail::rpc_session& session) {
   co_await when_any(stopping_.wait(), read_calls(session));
-  co_await session.handlers.join();
+  while (session.running > 0) co_await session.vacancy.wait("rpc_server::serve");
 }
 
 task<> rpc_server::serve(endpoint& peer) {
   detail::rpc_session session(peer, options_);
   const std::string name = peer.peer_name();
   const auto served = co_await as_result(when_any(serve_until_drained(session), detail::read_cancellations(session)));
+  session.ending = true;
   session.handlers.cancel();
   co_await shielded(session.handlers.join());
   if (!served && served.error() != errc::closed) throw error(served.error(), "serving calls from " + name);

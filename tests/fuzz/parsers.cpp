@@ -21,7 +21,7 @@ void sealed_value(magic kind, const_buffer input) {
   wire_writer writer(kind);
   for (std::size_t i = 0; i < input.size(); ++i) writer.put(input.data()[i]);
   const auto sealed = writer.seal();
-  for (const const_buffer bytes : {input, const_buffer(sealed)}) {
+  for (const const_buffer& bytes : {input, const_buffer(sealed)}) {
     try {
       const auto again = Value::parse(bytes).serialise();
       require(again.size() == bytes.size() && Value::parse(again).serialise() == again);

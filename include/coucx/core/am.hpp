@@ -7,6 +7,7 @@
 namespace coucx {
 namespace detail {
 class am_recv_op;
+class waiting_am_recv;
 }  // namespace detail
 
 /// A received active message. Its bytes stay valid for as long as it lives, even after the endpoint has
@@ -68,6 +69,7 @@ class am_message {
 
  private:
   friend class detail::am_recv_op;
+  friend class detail::waiting_am_recv;
   am_message(detail::ref<detail::inbound> message, detail::ref<detail::am_origin> origin) noexcept
       : message_(std::move(message)), origin_(std::move(origin)) {}
 
@@ -82,12 +84,12 @@ class am_message {
 
 namespace detail {
 
-class am_recv_op final : public basic_op<am_recv_op, am_message, am_waiter> {
+class waiting_am_recv final : public basic_op<waiting_am_recv, am_message, am_waiter> {
  public:
-  am_recv_op(endpoint_state* endpoint, am_id id, bool with_payload) noexcept : basic_op(endpoint), id_(id) {
+  waiting_am_recv(endpoint_state* endpoint, am_id id, bool with_payload) noexcept : basic_op(endpoint), id_(id) {
     wants_payload = with_payload;
   }
-  am_recv_op(worker_state* worker, am_id id, bool with_payload) noexcept
+  waiting_am_recv(worker_state* worker, am_id id, bool with_payload) noexcept
       : basic_op(worker), id_(id), any_sender_(true) {
     wants_payload = with_payload;
   }
@@ -99,6 +101,30 @@ class am_recv_op final : public basic_op<am_recv_op, am_message, am_waiter> {
  private:
   am_id id_;
   bool any_sender_ = false;
+};
+
+class am_recv_op final : public quick_op<am_recv_op, waiting_am_recv> {
+ public:
+  am_recv_op(endpoint_state* endpoint, am_id id, bool with_payload) noexcept
+      : endpoint_(endpoint), id_(id), with_payload_(with_payload) {}
+
+  [[gnu::always_inline]] bool attempt() noexcept {
+    if (endpoint_ == nullptr || endpoint_->state.failed() || id_ > max_am_id) [[unlikely]] return false;
+    endpoint_->check_thread();
+    queue_ = endpoint_->find_queue(id_);
+    return queue_ != nullptr && queue_->has_unclaimed();
+  }
+
+  waiting_am_recv make_full() const noexcept { return {endpoint_, id_, with_payload_}; }
+  /// Nothing runs between the attempt and this.
+  [[gnu::always_inline]] am_message value() noexcept { return {queue_->take(*endpoint_), ref<am_origin>(endpoint_)}; }
+  [[nodiscard]] static constexpr std::ptrdiff_t weight() noexcept { return transfer_weight(0); }
+
+ private:
+  endpoint_state* endpoint_;
+  am_queue* queue_ = nullptr;
+  am_id id_;
+  bool with_payload_;
 };
 
 }  // namespace detail

@@ -34,16 +34,24 @@ class am_queue final : public list_hook<am_queue>, job {
   /// Safe inside UCX's handler.
   void push(ref<inbound> message) noexcept {
     messages_.push(std::move(message));
-    offer();
+    if (!waiters_.empty() || !hub_.waiters_.empty() || !list_hook<am_queue>::linked()) offer();
   }
 
-  void receive(am_waiter& receiver) noexcept {
-    if (&hub_ != this && waiters_.empty() && !messages_.empty() &&
-        messages_.front().now == inbound::stage::complete) [[likely]] {
-      hand_over(receiver);
-    } else {
-      wait(receiver);
-    }
+  /// Finishes `receiver`, or makes it wait.
+  void receive(am_waiter& receiver) noexcept;
+
+  /// Whether the first message is whole, and nobody is ahead in the line for it.
+  [[nodiscard]] bool has_unclaimed() const noexcept {
+    return waiters_.empty() && !messages_.empty() && messages_.front().now == inbound::stage::complete;
+  }
+
+  /// Takes the first message. `origin` is this queue's, as its real type, which saves a virtual call.
+  template <class Origin>
+  [[gnu::always_inline]] ref<inbound> take(Origin& origin) noexcept {
+    auto message = inbound_queue::take(messages_.front());
+    message->worker_pin = ref<requester>(&worker_);
+    origin.am_taken(*message);
+    return message;
   }
 
   /// Drops messages whose payload will never come, serves the waiters, and fails those that are left.
@@ -55,7 +63,6 @@ class am_queue final : public list_hook<am_queue>, job {
   [[nodiscard]] const waiter_list<am_waiter>& waiters() const noexcept { return waiters_; }
 
  private:
-  void wait(am_waiter& receiver) noexcept;
   void offer() noexcept;
   void hand_over(am_waiter& receiver) noexcept;
   void run() override;

@@ -124,8 +124,13 @@ class endpoint_state final : public am_origin {
   bool receive(const arrival& message);
   void receive(ref<inbound> message);
   void drain_stream() noexcept;
-  void am_taken(const inbound& message) noexcept override;
+  void am_taken(const inbound& message) noexcept override {
+    count_received(message.size);
+    consumed(lane::am, message_cost(message.size, message.header().size()));
+    if (torn_down_ && !worker_pin) [[unlikely]] loop->post(settle_);
+  }
 
+  [[nodiscard]] am_queue* find_queue(am_id id) const noexcept { return inbox_.find(id); }
   [[nodiscard]] am_queue& queue(am_id id) {
     am_queue* found = inbox_.find(id);
     return found != nullptr ? *found : inbox_.add(id, *this, *worker, &worker->hub(id));

@@ -44,10 +44,13 @@ class transfer : public list_hook<transfer> {
   }
 
   /// UCX reads only the fields that the mask names, so the rest stays uninitialised.
-  [[gnu::always_inline]] void prepare(ucp_request_param_t& param) noexcept {
+  [[gnu::always_inline]] static void prepare(ucp_request_param_t& param, void* user_data) noexcept {
     param.op_attr_mask = UCP_OP_ATTR_FIELD_CALLBACK | UCP_OP_ATTR_FIELD_USER_DATA;
+    param.user_data = user_data;
+  }
+  void prepare(ucp_request_param_t& param) noexcept {
+    prepare(param, this);
     param.cb.send = on_sent;
-    param.user_data = this;
   }
 
  protected:
@@ -82,7 +85,7 @@ class requester : public counted {
   }
 
   /// Adds the memory type and the registration, if the buffer has them.
-  [[gnu::always_inline]] void describe_memory(ucp_request_param_t& param, const_buffer bytes) const noexcept {
+  [[gnu::always_inline]] void describe_memory(ucp_request_param_t& param, const const_buffer& bytes) const noexcept {
     if (!bytes.ordinary()) [[unlikely]] describe_special(param, bytes);
   }
 

@@ -3,6 +3,7 @@
 #include <span>
 
 #include "coucx/core/endpoint_state.hpp"
+#include "coucx/coro/quick_op.hpp"
 
 namespace coucx {
 
@@ -86,30 +87,57 @@ class iov_list {
 task<status> send_pieces(send_kind kind, endpoint_state& endpoint, const envelope& to,
                          std::span<const const_buffer> pieces);
 
-template <send_kind Kind>
-class send_op final : public endpoint_op<send_op<Kind>> {
+/// A send that has to wait: for the request that UCX has `returned`, or else through send_pieces().
+class waiting_send final : public endpoint_op<waiting_send> {
  public:
-  send_op(endpoint_state* endpoint, const envelope& to, const_buffer data) noexcept
-      : endpoint_op<send_op>(endpoint), to_(to), data_(data) {}
+  waiting_send(send_kind kind, endpoint_state* endpoint, const envelope& to, std::span<const const_buffer> pieces,
+               ucs_status_ptr_t returned = nullptr) noexcept
+      : endpoint_op(endpoint), kind_(kind), to_(to), pieces_(pieces), returned_(returned) {}
 
-  [[gnu::always_inline]] void begin() {
-    if (!this->has_owner()) return;
-    endpoint_state& endpoint = this->endpoint();
-    flow& credit = endpoint.outgoing(lane_of(Kind));
-    if (!credit.open() || !acceptable(endpoint, credit)) [[unlikely]] {
-      this->delegate(send_pieces(Kind, endpoint, to_, {&data_, 1}));
-      return;
+  void begin() {
+    if (!has_owner()) return;
+    if (returned_ != nullptr) {
+      launched(returned_, pieces_[0]);
+    } else {
+      delegate(send_pieces(kind_, endpoint(), to_, pieces_));
     }
+  }
+  [[nodiscard]] std::string_view name() const noexcept override { return name_of(kind_); }
+
+ private:
+  send_kind kind_;
+  envelope to_;
+  std::span<const const_buffer> pieces_;
+  ucs_status_ptr_t returned_;
+};
+
+template <send_kind Kind>
+class send_op final : public quick_op<send_op<Kind>, waiting_send> {
+ public:
+  send_op(endpoint_state* endpoint, const envelope& to, const const_buffer& data) noexcept
+      : endpoint_(endpoint), to_{to.tag_or_id, to.header, to.header_size}, data_(data) {}
+
+  [[gnu::always_inline]] bool attempt() noexcept {
+    if (endpoint_ == nullptr) [[unlikely]] return false;
+    endpoint_state& endpoint = *endpoint_;
+    endpoint.check_thread();
+    flow& credit = endpoint.outgoing(lane_of(Kind));
+    if (!credit.open() || !acceptable(endpoint, credit)) [[unlikely]] return false;
     ucp_request_param_t param;
-    this->prepare(param);
+    transfer::prepare(param, this);
+    param.cb.send = [](void* native, ucs_status_t code, void* self) noexcept {
+      static_cast<send_op*>(self)->full()->complete(native, code);
+    };
     endpoint.describe_memory(param, data_);
     credit.spend(cost_of(Kind, to_, data_.size()));
-    this->launched(submit(Kind, endpoint, to_, data_.data(), data_.size(), param), data_);
     endpoint.count_sent(data_.size());
+    returned_ = submit(Kind, endpoint, to_, data_.data(), data_.size(), param);
+    return returned_ == nullptr;
   }
 
+  waiting_send make_full() const noexcept { return {Kind, endpoint_, to_, {&data_, 1}, returned_}; }
+  void value() const noexcept {}
   [[nodiscard]] std::ptrdiff_t weight() const noexcept { return transfer_weight(data_.size()); }
-  [[nodiscard]] std::string_view name() const noexcept override { return name_of(Kind); }
 
  private:
   [[nodiscard]] bool acceptable(const endpoint_state& endpoint, const flow& credit) const noexcept {
@@ -118,25 +146,10 @@ class send_op final : public endpoint_op<send_op<Kind>> {
     return true;
   }
 
+  endpoint_state* endpoint_;
   envelope to_;
   const_buffer data_;
-};
-
-class gather_op final : public endpoint_op<gather_op> {
- public:
-  gather_op(send_kind kind, endpoint_state* endpoint, const envelope& to,
-            std::span<const const_buffer> pieces) noexcept
-      : endpoint_op(endpoint), kind_(kind), to_(to), pieces_(pieces) {}
-
-  void begin() {
-    if (has_owner()) delegate(send_pieces(kind_, endpoint(), to_, pieces_));
-  }
-  [[nodiscard]] std::string_view name() const noexcept override { return name_of(kind_); }
-
- private:
-  send_kind kind_;
-  envelope to_;
-  std::span<const const_buffer> pieces_;
+  ucs_status_ptr_t returned_ = nullptr;
 };
 
 /// Keeps `owned` until the send that reads it has ended.

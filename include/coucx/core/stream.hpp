@@ -1,17 +1,18 @@
 #pragma once
 
 #include "coucx/core/endpoint_state.hpp"
+#include "coucx/coro/quick_op.hpp"
 
 namespace coucx::detail {
 
-class stream_recv_op final : public endpoint_op<stream_recv_op, std::size_t, stream_waiter> {
+class waiting_stream_recv final : public endpoint_op<waiting_stream_recv, std::size_t, stream_waiter> {
  public:
-  stream_recv_op(endpoint_state* endpoint, mutable_buffer buffer, bool exactly) noexcept : endpoint_op(endpoint) {
+  waiting_stream_recv(endpoint_state* endpoint, mutable_buffer buffer, bool exactly) noexcept : endpoint_op(endpoint) {
     into = buffer;
     wanted = exactly ? buffer.size() : std::min<std::size_t>(buffer.size(), 1);
   }
-  stream_recv_op(stream_recv_op&&) = default;
-  ~stream_recv_op() override {
+  waiting_stream_recv(waiting_stream_recv&&) = default;
+  ~waiting_stream_recv() override {
     if (pending() && list_hook<job>::linked()) [[unlikely]] cancel();
   }
 
@@ -26,6 +27,30 @@ class stream_recv_op final : public endpoint_op<stream_recv_op, std::size_t, str
 
  private:
   region::pin memory_;
+};
+
+class stream_recv_op final : public quick_op<stream_recv_op, waiting_stream_recv> {
+ public:
+  stream_recv_op(endpoint_state* endpoint, const mutable_buffer& into, bool exactly) noexcept
+      : endpoint_(endpoint), into_(into), exactly_(exactly) {}
+
+  [[gnu::always_inline]] bool attempt() noexcept {
+    if (endpoint_ == nullptr || endpoint_->state.failed()) [[unlikely]] return false;
+    endpoint_->check_thread();
+    if (!endpoint_->stream.try_fill(into_)) return false;
+    endpoint_->consumed(lane::stream, endpoint_->stream.take_consumed());
+    endpoint_->count_received(into_.size());
+    return true;
+  }
+
+  waiting_stream_recv make_full() const noexcept { return {endpoint_, into_, exactly_}; }
+  [[nodiscard]] std::size_t value() const noexcept { return into_.size(); }
+  [[nodiscard]] std::ptrdiff_t weight() const noexcept { return transfer_weight(into_.size()); }
+
+ private:
+  endpoint_state* endpoint_;
+  mutable_buffer into_;
+  bool exactly_;
 };
 
 task<std::size_t> stream_recv_pieces(endpoint_state* endpoint, std::span<const mutable_buffer> pieces);

@@ -26,6 +26,17 @@ class stream_inbox {
 
   /// Serves waiters, and queues the rest.
   void push(const_buffer bytes);
+  /// Fills all of `into`, if that takes only part of the first chunk. While anyone waits there is none.
+  [[gnu::always_inline]] bool try_fill(const mutable_buffer& into) noexcept {
+    if (chunks_.empty() || !into.on_host()) return false;
+    chunk& first = chunks_.front();
+    const std::size_t size = into.size();
+    if (first.end - first.begin <= size) return false;
+    const std::byte* from = first.storage.data() + std::exchange(first.begin, first.begin + size);
+    consumed_ += static_cast<std::int64_t>(size);
+    copy_host(into.data(), from, size);
+    return true;
+  }
   /// Fills `receiver` from the queue, and then finishes it or makes it wait.
   void receive(stream_waiter& receiver) noexcept;
   /// Fails a receiver, and puts back the bytes that it had so far.

@@ -39,48 +39,106 @@ struct tag_query {
   [[nodiscard]] std::optional<tag_info> find() const noexcept;
 };
 
-class tag_recv_op final : public basic_op<tag_recv_op, tag_info, request> {
+/// Posts a receive. UCX calls back even if it completes inline, since only then does it always report
+/// the size and the tag.
+[[gnu::always_inline]] inline ucs_status_ptr_t post_tag_recv(const tag_query& query, void* start, std::size_t count,
+                                                             ucp_request_param_t& param,
+                                                             ucp_tag_recv_nbx_callback_t callback) noexcept {
+  param.op_attr_mask |= UCP_OP_ATTR_FLAG_NO_IMM_CMPL;
+  param.cb.recv = callback;
+  return ucp_tag_recv_nbx(query.worker->native, start, count, query.tag, query.mask, &param);
+}
+
+/// Notes what a receive has taken from UCX's queue, and returns the sender's credit for it.
+[[gnu::always_inline]] inline void note_received(const worker_state& worker, ucs_status_t code,
+                                                 const ucp_tag_recv_info_t& found, tag_info& info) noexcept {
+  if (code != UCS_OK && code != UCS_ERR_MESSAGE_TRUNCATED) [[unlikely]] return;
+  const std::size_t size = found.length;
+  info.size = size;
+  info.tag = found.sender_tag;
+  if (endpoint_state* sender = worker.sole) [[likely]] {
+    sender->count_received(size);
+    sender->consumed(lane::tag, message_cost(size));
+  }
+}
+
+/// A receive in general, or the wait for a request that UCX has `returned`.
+class waiting_tag_recv final : public basic_op<waiting_tag_recv, tag_info, request> {
  public:
-  tag_recv_op(const tag_query& query, mutable_buffer into, const iov_list* pieces = nullptr) noexcept
-      : basic_op(query.worker), query_(query), into_(into), pieces_(pieces) {}
-  tag_recv_op(tag_recv_op&&) = default;
-  ~tag_recv_op() override {
+  waiting_tag_recv(const tag_query& query, const mutable_buffer& into, const iov_list* pieces,
+                   ucs_status_ptr_t returned = nullptr) noexcept
+      : basic_op(query.worker), query_(query), into_(into), pieces_(pieces), returned_(returned) {}
+  waiting_tag_recv(waiting_tag_recv&&) = default;
+  ~waiting_tag_recv() override {
     if (native_ != nullptr) [[unlikely]] {
       unpost();
       withdraw();
     }
   }
 
-  [[gnu::always_inline]] void begin() {
-    if (!has_owner()) return;
-    const worker_state& worker = *query_.worker;
-    if (worker.sole == nullptr || worker.state.failed() || pieces_ != nullptr || !worker.receives_tags) [[unlikely]] {
-      begin_in_general();
-    } else {
-      post();
-    }
-  }
-
+  void begin() { returned_ != nullptr ? launched(returned_, into_) : post(); }
+  void on_received(void* native, ucs_status_t code, const ucp_tag_recv_info_t& found) noexcept;
   void cancel() noexcept override;
-  [[nodiscard]] tag_info value() const noexcept { return info_; }
+  [[nodiscard]] tag_info value() const noexcept { return {info_.size, info_.tag}; }
   [[nodiscard]] std::ptrdiff_t weight() const noexcept { return transfer_weight(info_.size); }
   [[nodiscard]] std::string_view name() const noexcept override { return "tag_recv"; }
 
  private:
-  void post() noexcept;
-  void begin_in_general();
+  void post();
   /// Succeeds only while no message has matched.
   void unpost() noexcept {
     unposting_ = true;
     ucp_request_cancel(query_.worker->native, native_);
   }
-  static void on_received(void* native, ucs_status_t code, const ucp_tag_recv_info_t* info, void* self) noexcept;
 
   tag_query query_;
   mutable_buffer into_;
   const iov_list* pieces_;
+  ucs_status_ptr_t returned_;
   tag_info info_;
   bool unposting_ = false;
+};
+
+class tag_recv_op final : public quick_op<tag_recv_op, waiting_tag_recv> {
+ public:
+  tag_recv_op(const tag_query& query, const mutable_buffer& into) noexcept
+      : query_{query.worker, query.tag, query.mask, query.from_one_peer}, into_(into) {}
+
+  [[gnu::always_inline]] bool attempt() noexcept {
+    const worker_state* worker = query_.worker;
+    if (worker == nullptr || worker->sole == nullptr || worker->state.failed() || !worker->receives_tags) [[unlikely]] {
+      return false;
+    }
+    worker->check_thread();
+    ucp_request_param_t param;
+    transfer::prepare(param, this);
+    worker->describe_memory(param, into_);
+    returned_ = post_tag_recv(query_, into_.data(), into_.size(), param, on_received);
+    if (code_ == UCS_INPROGRESS) return false;
+    ucp_request_free(std::exchange(returned_, UCS_STATUS_PTR(code_)));  // NOLINT(performance-no-int-to-ptr)
+    return code_ == UCS_OK;
+  }
+
+  waiting_tag_recv make_full() const noexcept { return {query_, into_, nullptr, returned_}; }
+  [[nodiscard]] tag_info value() const noexcept { return {info_.size, info_.tag}; }
+  [[nodiscard]] std::ptrdiff_t weight() const noexcept { return transfer_weight(info_.size); }
+
+ private:
+  static void on_received(void* native, ucs_status_t code, const ucp_tag_recv_info_t* found, void* pointer) noexcept {
+    auto& self = *static_cast<tag_recv_op*>(pointer);
+    if (waiting_tag_recv* waiting = self.full()) {
+      waiting->on_received(native, code, *found);
+    } else {
+      self.code_ = code;
+      note_received(*self.query_.worker, code, *found, self.info_);
+    }
+  }
+
+  tag_query query_;
+  mutable_buffer into_;
+  ucs_status_ptr_t returned_ = nullptr;
+  ucs_status_t code_ = UCS_INPROGRESS;
+  tag_info info_;
 };
 
 task<tag_info> tag_recv_pieces(tag_query query, std::span<const mutable_buffer> pieces);

@@ -20,6 +20,9 @@ static_assert(UCP_API_MAJOR == 1 && UCP_API_MINOR >= 13, "coucx needs UCX 1.13 o
 /// Whether software-emulated atomics complete when peer failures are handled.
 [[nodiscard]] inline bool emulates_atomics_in_peer_mode() noexcept { return version() < 116; }
 
+/// Whether the registration cache belongs to the context, and so serves every transport.
+[[nodiscard]] inline bool caches_registrations_in_ucp() noexcept { return version() >= 114; }
+
 /// The transport of each lane, as "posix/memory" or "tcp/lo", without repeats.
 [[nodiscard]] std::vector<std::string> transports_of(ucp_ep_h endpoint);
 

@@ -17,7 +17,7 @@ template <class Op>
 using slot = std::optional<or_monostate<value_of<Op>>>;
 
 template <class... Ops>
-inline constexpr bool all_void = (std::is_void_v<value_of<Ops>> && ...);
+concept all_void = (std::is_void_v<value_of<Ops>> && ...);
 
 template <class Range>
 concept operation_range = std::ranges::sized_range<Range> && operation<std::ranges::range_value_t<Range>>;

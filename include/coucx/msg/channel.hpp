@@ -77,59 +77,87 @@ class channel_waiter : public Base {
   return 1 + static_cast<std::ptrdiff_t>(size / 128);
 }
 
-task<status> send_one(channel_sender& sender, const_buffer data, pooled_buffer owned);
-
-/// `Payload` is a const_buffer, a pooled_buffer, or a span of buffers.
-template <class Payload>
-class channel_send_op final : public basic_op<channel_send_op<Payload>, void, channel_waiter<waiter>> {
+/// `owned`, unless it is empty, is the only piece.
+class waiting_channel_send final : public basic_op<waiting_channel_send, void, channel_waiter<waiter>> {
  public:
-  channel_send_op(channel_state* channel, Payload payload) noexcept
-      : basic_op<channel_send_op, void, channel_waiter<waiter>>(channel), payload_(std::move(payload)) {}
+  waiting_channel_send(channel_state* channel, std::span<const const_buffer> pieces, pooled_buffer owned = {}) noexcept
+      : basic_op(channel), pieces_(pieces), owned_(std::move(owned)) {}
 
-  [[gnu::always_inline]] void begin() {
-    if (!this->has_channel()) return;
-    channel_sender& sender = this->channel_->sender;
-    if constexpr (std::is_convertible_v<Payload, const_buffer>) {
-      const const_buffer data = payload_;
-      constexpr bool owned = std::is_same_v<Payload, pooled_buffer>;
-      // Registered memory of more than a segment may be better lent than copied.
-      const bool plain = data.ordinary() || (data.on_host() && data.size() < default_segment_payload);
-      if (std::byte* place = plain ? sender.reserve(data.size()) : nullptr) [[likely]] {
-        copy_host(place, data.data(), data.size());
-        this->status_ = {};
-      } else if constexpr (owned) {
-        this->delegate(send_one(sender, data, std::move(payload_)));
-      } else {
-        this->delegate(send_one(sender, data, {}));
-      }
-    } else {
-      this->delegate(sender.send(payload_));
-    }
+  void begin() {
+    if (has_channel()) delegate(channel_->sender.send(pieces_, std::move(owned_)));
   }
-
-  [[nodiscard]] std::ptrdiff_t weight() const noexcept { return batched_weight(payload_.size()); }
   [[nodiscard]] std::string_view name() const noexcept override { return "channel::send"; }
 
  private:
-  Payload payload_;
+  std::span<const const_buffer> pieces_;
+  pooled_buffer owned_;
 };
 
-class channel_recv_op final : public basic_op<channel_recv_op, message, channel_waiter<message_waiter>> {
- public:
-  explicit channel_recv_op(channel_state* channel) noexcept : basic_op(channel) {}
+/// Stands for a pooled_buffer where the bytes are only borrowed.
+struct nothing_owned {
+  operator pooled_buffer() const noexcept { return {}; }
+};
 
-  [[gnu::always_inline]] void begin() noexcept {
-    if (!has_channel()) return;
-    if (channel_->receiver.take_batched(received)) [[likely]] {
-      status_ = {};
-    } else {
-      channel_->receiver.receive(*this);
-    }
+template <class Owned = nothing_owned>
+class channel_send_op final : public quick_op<channel_send_op<Owned>, waiting_channel_send> {
+ public:
+  channel_send_op(channel_state* channel, const const_buffer& data, Owned&& owned = {}) noexcept
+      : channel_(channel), data_(data), owned_(std::move(owned)) {}
+
+  [[gnu::always_inline]] bool attempt() {
+    const std::size_t size = data_.size();
+    // Registered memory of more than a segment may be better lent than copied.
+    const bool copies = data_.ordinary() || (data_.on_host() && size < default_segment_payload);
+    if (channel_ == nullptr || !copies) [[unlikely]] return false;
+    channel_->endpoint.check_thread();
+    const std::byte* from = data_.data();
+    std::byte* place = channel_->sender.reserve(size);
+    if (place == nullptr) [[unlikely]] return false;
+    copy_host(place, from, size);
+    return true;
   }
 
+  waiting_channel_send make_full() noexcept { return {channel_, {&data_, 1}, std::move(owned_)}; }
+  void value() const noexcept {}
+  [[nodiscard]] std::ptrdiff_t weight() const noexcept { return batched_weight(data_.size()); }
+
+ private:
+  channel_state* channel_;
+  const_buffer data_;
+  [[no_unique_address]] Owned owned_;
+};
+
+class waiting_channel_recv final : public basic_op<waiting_channel_recv, message, channel_waiter<message_waiter>> {
+ public:
+  explicit waiting_channel_recv(channel_state* channel) noexcept : basic_op(channel) {}
+
+  void begin() noexcept {
+    if (has_channel()) channel_->receiver.receive(*this);
+  }
   message value() noexcept { return std::move(received); }
   [[nodiscard]] std::ptrdiff_t weight() const noexcept { return batched_weight(received.size()); }
   [[nodiscard]] std::string_view name() const noexcept override { return "channel::recv"; }
+};
+
+class channel_recv_op final : public quick_op<channel_recv_op, waiting_channel_recv> {
+ public:
+  explicit channel_recv_op(channel_state* channel) noexcept : channel_(channel) {}
+
+  [[gnu::always_inline]] bool attempt() noexcept {
+    if (channel_ == nullptr) [[unlikely]] return false;
+    channel_->endpoint.check_thread();
+    return channel_->receiver.next_batched(data_, size_);
+  }
+
+  waiting_channel_recv make_full() const noexcept { return waiting_channel_recv(channel_); }
+  /// Nothing runs between the attempt and this.
+  [[gnu::always_inline]] message value() const noexcept { return channel_->receiver.batched(data_, size_); }
+  [[nodiscard]] std::ptrdiff_t weight() const noexcept { return batched_weight(size_); }
+
+ private:
+  channel_state* channel_;
+  const std::byte* data_ = nullptr;
+  std::size_t size_ = 0;
 };
 
 }  // namespace detail
@@ -166,17 +194,17 @@ class channel {
 
   /// Sends `data` as one message. It ends when the buffer is free, and waits while the peer has a window's
   /// worth unread. One above either side's limit fails with errc::message_too_large, and nothing is sent.
-  [[nodiscard]] auto send(const_buffer data) noexcept { return detail::channel_send_op(state_.get(), data); }
+  [[nodiscard]] auto send(const_buffer data) noexcept { return detail::channel_send_op<>(state_.get(), data); }
   /// Sends several buffers as one message.
   template <class = void>
   [[nodiscard]] auto send(std::span<const const_buffer> pieces) noexcept {
-    return detail::channel_send_op(state_.get(), pieces);
+    return detail::waiting_channel_send(state_.get(), pieces);
   }
   /// Sends `data` without waiting for the transfer, after which it returns to its pool. This is the fastest
   /// way to send large messages: a receiver on this host copies straight out of the pool.
   template <class = void>
   [[nodiscard]] auto send(pooled_buffer&& data) noexcept {
-    return detail::channel_send_op(state_.get(), std::move(data));
+    return detail::channel_send_op<pooled_buffer>(state_.get(), data.buffer(), std::move(data));
   }
 
   /// Gives the next coucx::message. After the last one it fails with errc::closed.

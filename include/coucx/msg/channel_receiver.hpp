@@ -20,14 +20,14 @@ class channel_receiver final : job {
  public:
   channel_receiver(endpoint_state& endpoint, am_id id, std::size_t max_message_size);
 
-  /// Takes the next message of the batch that is being read. While anyone waits there is none.
-  [[gnu::always_inline]] bool take_batched(message& into) noexcept {
-    const std::byte* data = nullptr;
-    std::size_t size = 0;
-    if (!reader_.next(data, size)) [[unlikely]] return false;
-    into = message(data, size, current_);
+  /// Steps to the next message of the batch that is being read. While anyone waits there is none.
+  [[gnu::always_inline]] bool next_batched(const std::byte*& data, std::size_t& size) noexcept {
+    return reader_.next(data, size);
+  }
+  /// Hands out what next_batched() has just found.
+  [[gnu::always_inline]] message batched(const std::byte* data, std::size_t size) noexcept {
     endpoint_.count_received(size);
-    return true;
+    return {data, size, current_};
   }
 
   /// Grants the peer its window.
@@ -53,6 +53,7 @@ class channel_receiver final : job {
   void serve() noexcept;
   /// Fails the connection. Always gives false.
   bool reject(status why) noexcept;
+  bool take_batched(message& into) noexcept;
   bool advance(message& into) noexcept;
   void run() override;
   void copy_loan(inbound& arrived) noexcept;

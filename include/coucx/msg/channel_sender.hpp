@@ -26,6 +26,12 @@ class channel_sender final : job {
     return append(size);
   }
 
+  /// For calls and replies: sends the batch every so many, so that both sides work at once instead of
+  /// in turns. Over a network, each batch costs too much for that.
+  [[gnu::always_inline]] void keep_peer_busy() noexcept {
+    if (++calls_in_batch_ == 16 && endpoint_.same_host_transport) [[unlikely]] flush();
+  }
+
   /// The general send. `owned`, unless it is empty, is the only piece, and need not be waited for.
   task<status> send(std::span<const const_buffer> pieces, pooled_buffer owned = {});
   task<status> shut_down();
@@ -70,6 +76,7 @@ class channel_sender final : job {
   const am_id id_;
   std::unique_ptr<parcel> batch_;
   std::uint32_t sequence_ = 0;
+  std::uint32_t calls_in_batch_ = 0;
   std::size_t peer_window_ = 0;  // Zero until the peer has opened the channel.
   bool asked_ = false;
   bool may_exceed_window_ = false;

@@ -44,6 +44,7 @@ struct rpc_session {
   channel cancellations;
   channel_sender& sender;
   std::size_t running = 0;
+  bool ending = false;  // Calls that fail from now on are not answered: the client is about to see the end.
   wait_list vacancy;
   list<suspended_handler, suspended_handler> suspended;
   std::uint64_t last_started = 0;

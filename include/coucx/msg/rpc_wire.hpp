@@ -35,6 +35,7 @@ struct [[gnu::packed]] rpc_header {
   if (place == nullptr) [[unlikely]] return false;
   std::memcpy(place, &header, sizeof(header));
   copy_host(place + sizeof(header), payload.data(), payload.size());
+  sender.keep_peer_busy();
   return true;
 }
 
