@@ -55,8 +55,9 @@ foreach(source ${coucx_sources})
     set_source_files_properties(${source} PROPERTIES UNITY_GROUP other)
   endif()
 endforeach()
-# Position-independent code would otherwise call through the symbol table even within one file.
-target_compile_options(coucx PRIVATE -fno-semantic-interposition)
+# Position-independent code would otherwise call through the symbol table even within one file. And reading
+# two fields in one wide load stalls when they were just written one by one, as nearly all here were.
+target_compile_options(coucx PRIVATE -fno-semantic-interposition -fno-tree-slp-vectorize)
 # g++ takes a file that is included in a unity build for a header.
 target_compile_options(coucx PRIVATE $<$<CXX_COMPILER_ID:GNU>:-Wno-subobject-linkage>)
 

@@ -17,7 +17,8 @@ struct connector {
 
   coucx::endpoint next() {
     if (!client) return loop.run(door->accept());
-    return loop.run(shared ? coucx::connect(*shared, "127.0.0.1", port) : coucx::connect(loop, ucx, "127.0.0.1", port));
+    return loop.run(shared ? coucx::connect(*shared, "127.0.0.1", port)
+                           : coucx::connect(loop, ucx, "127.0.0.1", port));
   }
 
   coucx::event_loop loop;

@@ -1,4 +1,5 @@
-// What connections cost: the time to make one, its memory, idle CPU, and the effect of idle ones on a busy one.
+// What connections cost: the time to make one, its memory, idle CPU, and the effect of idle ones on a busy
+// one.
 //
 //   bench_connections --peers 1000 [--via shared]
 
@@ -64,8 +65,10 @@ int main(int argc, char** argv) {
   crowded.loop.run(coucx::sleep_for(seconds(chosen.seconds)));
   const double idle_cpu = seconds(cpu_time() - cpu).count() / chosen.seconds * 100;
   pair.agree(0);
-  const nlohmann::ordered_json result{{"connections", idle.size()},       {"connect_ms", connect_ms},
-                                      {"bytes_per_connection", bytes_each}, {"idle_cpu_percent", idle_cpu},
+  const nlohmann::ordered_json result{{"connections", idle.size()},
+                                      {"connect_ms", connect_ms},
+                                      {"bytes_per_connection", bytes_each},
+                                      {"idle_cpu_percent", idle_cpu},
                                       {"busy_rate_among_idle", ratios.at(ratios.size() / 2)}};
   if (pair.client()) std::cout << result.dump() << '\n';
 }

@@ -57,7 +57,8 @@ side::~side() {
   if (client()) ::waitpid(child_, nullptr, 0);
 }
 
-std::vector<std::byte> side::exchange(std::span<const std::byte> ours, const std::function<void()>& idle) const {
+std::vector<std::byte> side::exchange(std::span<const std::byte> ours,
+                                      const std::function<void()>& idle) const {
   require(::send(socket_, ours.data(), ours.size(), 0) > 0, "send");
   std::vector<std::byte> theirs(65536);
   ssize_t size = 0;
@@ -89,19 +90,18 @@ void measure(const settings& chosen, bool client, const std::function<std::uint6
       break;
     }
     last = seconds >= chosen.seconds / 8 && count >= 4 * chosen.peers;
-    count = last ? 1 + static_cast<std::uint64_t>(static_cast<double>(count) * chosen.seconds / seconds) : 4 * count;
+    count = last ? 1 + static_cast<std::uint64_t>(static_cast<double>(count) * chosen.seconds / seconds)
+                 : 4 * count;
   }
   if (!client) return;
   const std::string family = chosen.family();
   const bool ping_pong = !chosen.bandwidth() && family != "get" && family != "fadd" && family != "cswap";
   const double trips = static_cast<double>(count) * (ping_pong ? 2 : 1);
   const double rate = (family == "rpc" ? static_cast<double>(count) : trips) / seconds;
-  const nlohmann::ordered_json result{{"test", chosen.test},
-                                      {"size", chosen.size},
-                                      {"iterations", count},
-                                      {"latency_us", seconds * 1e6 / trips},
-                                      {"msg_per_s", rate},
-                                      {"bytes_per_s", rate * static_cast<double>(chosen.size)}};
+  const nlohmann::ordered_json result{
+      {"test", chosen.test}, {"size", chosen.size},
+      {"iterations", count}, {"latency_us", seconds * 1e6 / trips},
+      {"msg_per_s", rate},   {"bytes_per_s", rate * static_cast<double>(chosen.size)}};
   std::cout << result.dump() << '\n' << std::flush;
 }
 

@@ -50,7 +50,8 @@ class side {
 
   [[nodiscard]] bool client() const { return child_ != 0; }
   /// Sends `ours`, and gives what the other side sent. `idle` runs while waiting.
-  std::vector<std::byte> exchange(std::span<const std::byte> ours, const std::function<void()>& idle = {}) const;
+  std::vector<std::byte> exchange(std::span<const std::byte> ours,
+                                  const std::function<void()>& idle = {}) const;
   /// Gives both sides the client's number.
   std::uint64_t agree(std::uint64_t ours, const std::function<void()>& idle = {}) const;
 
@@ -68,7 +69,9 @@ void measure(const settings& chosen, bool client, const std::function<std::uint6
 class buffer {
  public:
   explicit buffer(std::size_t size) : storage_(size + 8192) {}
-  [[nodiscard]] std::byte* data() { return storage_.data() + (-reinterpret_cast<std::uintptr_t>(storage_.data()) % 4096); }
+  [[nodiscard]] std::byte* data() {
+    return storage_.data() + (-reinterpret_cast<std::uintptr_t>(storage_.data()) % 4096);
+  }
 
  private:
   std::vector<std::byte> storage_;

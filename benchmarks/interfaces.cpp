@@ -22,7 +22,9 @@ using coucx::task;
 struct script {
   [[nodiscard]] std::uint64_t steps() const { return one_way ? count + 1 : 2 * count; }
   /// A one-way run ends with a confirmation in the other direction.
-  [[nodiscard]] bool sends(std::uint64_t step) const { return client == (one_way ? step < count : step % 2 == 0); }
+  [[nodiscard]] bool sends(std::uint64_t step) const {
+    return client == (one_way ? step < count : step % 2 == 0);
+  }
   [[nodiscard]] auto send() const { return peer.tag_send(bytes, 1); }
   [[nodiscard]] auto recv() const { return peer.tag_recv(bytes, 1); }
 
@@ -112,7 +114,8 @@ asio::awaitable<void> in_asio(coucx::asio_driver& driver, script part) {
 void through_asio(coucx::event_loop& loop, const script& part) {
   asio::io_context io(ASIO_CONCURRENCY_HINT_UNSAFE);
   coucx::asio_driver driver(io.get_executor(), loop);
-  asio::co_spawn(io, in_asio(driver, part), [](const std::exception_ptr& failure) { harness::require(!failure, "Asio"); });
+  asio::co_spawn(io, in_asio(driver, part),
+                 [](const std::exception_ptr& failure) { harness::require(!failure, "Asio"); });
   io.run();
 }
 
@@ -143,7 +146,8 @@ void from_another_thread(coucx::event_loop& loop, const script& part) {
 void run_via(const std::string& via, coucx::event_loop& loop, const script& part) {
   if (via == "task") return loop.run(perform(part, [](auto make) { return nested(make); }));
   if (via == "result") return loop.run(with_results(part));
-  if (via == "timeout") return loop.run(perform(part, [](auto make) { return coucx::with_timeout(10s, make()); }));
+  if (via == "timeout")
+    return loop.run(perform(part, [](auto make) { return coucx::with_timeout(10s, make()); }));
   if (via == "when_all") return loop.run(perform(part, [](auto make) { return coucx::when_all(make()); }));
   if (via == "callback") return with_callbacks(loop, part).run();
   if (via == "asio") return through_asio(loop, part);
@@ -163,6 +167,7 @@ int main(int argc, char** argv) {
   harness::buffer room(chosen.size);
   const auto agree = [&](std::uint64_t count) { return pair.agree(count, [&] { sides.loop.poll(); }); };
   harness::measure(chosen, pair.client(), agree, [&](std::uint64_t count) {
-    run_via(chosen.via, sides.loop, {peer, {room.data(), chosen.size}, pair.client(), chosen.bandwidth(), count});
+    run_via(chosen.via, sides.loop,
+            {peer, {room.data(), chosen.size}, pair.client(), chosen.bandwidth(), count});
   });
 }

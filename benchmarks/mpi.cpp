@@ -16,7 +16,9 @@ int main(int argc, char** argv) {
   harness::buffer out(chosen.size);
   harness::buffer in(chosen.size);
   const auto send = [&](int length) { MPI_Send(out.data(), length, MPI_BYTE, peer, 0, MPI_COMM_WORLD); };
-  const auto recv = [&](int length) { MPI_Recv(in.data(), length, MPI_BYTE, peer, 0, MPI_COMM_WORLD, MPI_STATUS_IGNORE); };
+  const auto recv = [&](int length) {
+    MPI_Recv(in.data(), length, MPI_BYTE, peer, 0, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
+  };
 
   const auto ping_pong = [&](std::uint64_t count) {
     for (; count > 0; --count) {
@@ -41,6 +43,7 @@ int main(int argc, char** argv) {
     MPI_Barrier(MPI_COMM_WORLD);
     return count;
   };
-  harness::measure(chosen, client, agree, [&](std::uint64_t count) { chosen.bandwidth() ? stream(count) : ping_pong(count); });
+  harness::measure(chosen, client, agree,
+                   [&](std::uint64_t count) { chosen.bandwidth() ? stream(count) : ping_pong(count); });
   MPI_Finalize();
 }

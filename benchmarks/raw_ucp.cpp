@@ -17,15 +17,22 @@ constexpr ucp_tag_t any_bits = ~ucp_tag_t{0};
 class raw {
  public:
   raw(const harness::settings& chosen, const harness::side& pair)
-      : chosen_(chosen), family_(chosen.family()), size_(chosen.size), client_(pair.client()),
-        sleeps_(chosen.progress == "sleep"), out_(size_), heap_in_(size_), in_(heap_in_.data()) {
+      : chosen_(chosen),
+        family_(chosen.family()),
+        size_(chosen.size),
+        client_(pair.client()),
+        sleeps_(chosen.progress == "sleep"),
+        out_(size_),
+        heap_in_(size_),
+        in_(heap_in_.data()) {
     const bool one_sided = family_ == "put" || family_ == "get" || family_ == "fadd" || family_ == "cswap";
     ucp_params_t params{};
     params.field_mask = UCP_PARAM_FIELD_FEATURES;
     params.features = UCP_FEATURE_TAG;
     if (family_ == "stream") params.features |= UCP_FEATURE_STREAM;
     if (family_ == "am") params.features |= UCP_FEATURE_AM;
-    if (one_sided) params.features |= family_ == "put" || family_ == "get" ? UCP_FEATURE_RMA : UCP_FEATURE_AMO64;
+    if (one_sided)
+      params.features |= family_ == "put" || family_ == "get" ? UCP_FEATURE_RMA : UCP_FEATURE_AMO64;
     if (sleeps_) params.features |= UCP_FEATURE_WAKEUP;
     require(ucp_init(&params, nullptr, &context_) == UCS_OK, "ucp_init");
     ucp_worker_params_t single{};
@@ -74,7 +81,8 @@ class raw {
 
   void share_memory(const harness::side& pair) {
     ucp_mem_map_params_t params{};
-    params.field_mask = UCP_MEM_MAP_PARAM_FIELD_ADDRESS | UCP_MEM_MAP_PARAM_FIELD_LENGTH | UCP_MEM_MAP_PARAM_FIELD_FLAGS;
+    params.field_mask =
+        UCP_MEM_MAP_PARAM_FIELD_ADDRESS | UCP_MEM_MAP_PARAM_FIELD_LENGTH | UCP_MEM_MAP_PARAM_FIELD_FLAGS;
     params.address = chosen_.memory == "allocated" ? nullptr : in_;
     params.length = size_ + 8;
     params.flags = chosen_.memory == "allocated" ? UCP_MEM_MAP_ALLOCATE : 0;
@@ -83,7 +91,8 @@ class raw {
     attributes.field_mask = UCP_MEM_ATTR_FIELD_ADDRESS;
     void* key = nullptr;
     std::size_t length = 0;
-    require(ucp_mem_map(context_, &params, &memory) == UCS_OK && ucp_mem_query(memory, &attributes) == UCS_OK &&
+    require(ucp_mem_map(context_, &params, &memory) == UCS_OK &&
+                ucp_mem_query(memory, &attributes) == UCS_OK &&
                 ucp_rkey_pack(context_, memory, &key, &length) == UCS_OK,
             "registering memory");
     in_ = static_cast<std::byte*>(attributes.address);
@@ -125,7 +134,8 @@ class raw {
   }
 
   void confirm_receipt() {
-    wait(client_ ? ucp_tag_recv_nbx(worker_, in_, 0, 2, any_bits, &plain_) : ucp_tag_send_nbx(endpoints_[0], in_, 0, 2, &plain_));
+    wait(client_ ? ucp_tag_recv_nbx(worker_, in_, 0, 2, any_bits, &plain_)
+                 : ucp_tag_send_nbx(endpoints_[0], in_, 0, 2, &plain_));
   }
 
   template <class Send, class Recv>
@@ -169,22 +179,26 @@ class raw {
     whole.flags = UCP_STREAM_RECV_FLAG_WAITALL;
     std::size_t from = 0;
     std::size_t length = 0;
-    two_sided(count, [this] { return ucp_stream_send_nbx(next(at_), out_.data(), size_, &plain_); },
-              [&] { return ucp_stream_recv_nbx(next(from), in_, size_, &length, &whole); });
+    two_sided(
+        count, [this] { return ucp_stream_send_nbx(next(at_), out_.data(), size_, &plain_); },
+        [&] { return ucp_stream_recv_nbx(next(from), in_, size_, &length, &whole); });
   }
 
   void listen_for_active_messages() {
     ucp_am_handler_param_t handler{};
-    handler.field_mask = UCP_AM_HANDLER_PARAM_FIELD_ID | UCP_AM_HANDLER_PARAM_FIELD_CB | UCP_AM_HANDLER_PARAM_FIELD_ARG;
+    handler.field_mask =
+        UCP_AM_HANDLER_PARAM_FIELD_ID | UCP_AM_HANDLER_PARAM_FIELD_CB | UCP_AM_HANDLER_PARAM_FIELD_ARG;
     handler.arg = this;
-    handler.cb = [](void* pointer, const void*, std::size_t, void* data, std::size_t size, const ucp_am_recv_param_t* info) {
+    handler.cb = [](void* pointer, const void*, std::size_t, void* data, std::size_t size,
+                    const ucp_am_recv_param_t* info) {
       auto& self = *static_cast<raw*>(pointer);
       if ((info->recv_attr & UCP_AM_RECV_ATTR_FLAG_RNDV) == 0) {
         ++self.arrived_;
         return UCS_OK;
       }
       ucp_request_param_t param{};
-      param.op_attr_mask = UCP_OP_ATTR_FIELD_CALLBACK | UCP_OP_ATTR_FIELD_USER_DATA | UCP_OP_ATTR_FLAG_NO_IMM_CMPL;
+      param.op_attr_mask =
+          UCP_OP_ATTR_FIELD_CALLBACK | UCP_OP_ATTR_FIELD_USER_DATA | UCP_OP_ATTR_FLAG_NO_IMM_CMPL;
       param.user_data = pointer;
       param.cb.recv_am = [](void* request, ucs_status_t, std::size_t, void* owner) {
         ++static_cast<raw*>(owner)->arrived_;
@@ -197,12 +211,13 @@ class raw {
   }
 
   void run_active_messages(std::uint64_t count) {
-    two_sided(count, [this] { return ucp_am_send_nbx(next(at_), 0, nullptr, 0, out_.data(), size_, &plain_); },
-              [this]() -> void* {
-                while (arrived_ == 0) progress();
-                --arrived_;
-                return nullptr;
-              });
+    two_sided(
+        count, [this] { return ucp_am_send_nbx(next(at_), 0, nullptr, 0, out_.data(), size_, &plain_); },
+        [this]() -> void* {
+          while (arrived_ == 0) progress();
+          --arrived_;
+          return nullptr;
+        });
   }
 
   void* put() {
@@ -269,12 +284,14 @@ void measure_memcpy(const harness::settings& chosen) {
   harness::pin(chosen.cores.at(0));
   harness::buffer from(chosen.size);
   harness::buffer to(chosen.size);
-  harness::measure(chosen, true, [](std::uint64_t count) { return count; }, [&](std::uint64_t count) {
-    for (; count > 0; --count) {
-      std::memcpy(to.data(), from.data(), chosen.size);
-      std::atomic_signal_fence(std::memory_order_seq_cst);
-    }
-  });
+  harness::measure(
+      chosen, true, [](std::uint64_t count) { return count; },
+      [&](std::uint64_t count) {
+        for (; count > 0; --count) {
+          std::memcpy(to.data(), from.data(), chosen.size);
+          std::atomic_signal_fence(std::memory_order_seq_cst);
+        }
+      });
 }
 
 }  // namespace

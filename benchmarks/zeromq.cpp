@@ -17,7 +17,8 @@ int main(int argc, char** argv) {
     zmq_getsockopt(socket, ZMQ_LAST_ENDPOINT, address.data(), &length);
   }
   const auto theirs = pair.exchange(std::as_bytes(std::span(address)));
-  if (pair.client()) require(zmq_connect(socket, reinterpret_cast<const char*>(theirs.data())) == 0, "zmq_connect");
+  if (pair.client())
+    require(zmq_connect(socket, reinterpret_cast<const char*>(theirs.data())) == 0, "zmq_connect");
 
   harness::buffer bytes(chosen.size);
   zmq_msg_t received;

@@ -137,7 +137,8 @@ int run(int argc, char** argv) {
   std::vector<std::string> where;
   std::string bind = "127.0.0.1";
   std::uint16_t port = 0;
-  app.add_option("where", where, "PORT to serve, HOST PORT to connect, or nothing to do both")->expected(0, 2);
+  app.add_option("where", where, "PORT to serve, HOST PORT to connect, or nothing to do both")
+      ->expected(0, 2);
   app.add_option("--bind", bind, "The address that a server listens on")->capture_default_str();
   app.callback([&] {
     if (where.empty()) return;

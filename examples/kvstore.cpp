@@ -62,7 +62,9 @@ class store {
  private:
   using table = std::map<std::string, value, std::less<>>;
 
-  static std::size_t cost(std::string_view key, std::string_view bytes) { return key.size() + bytes.size() + 200; }
+  static std::size_t cost(std::string_view key, std::string_view bytes) {
+    return key.size() + bytes.size() + 200;
+  }
 
   table::iterator existing(std::string_view key) {
     const auto found = values_.find(key);
@@ -99,7 +101,8 @@ int serve(const std::string& bind, std::uint16_t port, std::size_t capacity) {
   return 0;
 }
 
-coucx::task<> ask(coucx::event_loop& loop, std::string host, std::uint16_t port, method what, std::string request) {
+coucx::task<> ask(coucx::event_loop& loop, std::string host, std::uint16_t port, method what,
+                  std::string request) {
   const coucx::context ucx;
   auto peer = co_await coucx::connect(loop, ucx, host, port);
   coucx::rpc_client client(peer);
@@ -110,11 +113,13 @@ coucx::task<> ask(coucx::event_loop& loop, std::string host, std::uint16_t port,
 
 std::string put_request(const std::string& key, const std::vector<std::string>& given) {
   const auto length = static_cast<key_length>(key.size());
-  std::string request = std::string(coucx::as_text(coucx::bytes_of(length))) + key + (given.empty() ? "" : given[0]);
+  std::string request =
+      std::string(coucx::as_text(coucx::bytes_of(length))) + key + (given.empty() ? "" : given[0]);
   std::array<char, 65536> part{};
   while (given.empty() && std::cin.read(part.data(), part.size()).gcount() > 0) {
     request.append(part.data(), static_cast<std::size_t>(std::cin.gcount()));
-    if (request.size() > sizeof(length) + key.size() + max_value) throw std::runtime_error("the value is larger than 64 MiB");
+    if (request.size() > sizeof(length) + key.size() + max_value)
+      throw std::runtime_error("the value is larger than 64 MiB");
   }
   return request;
 }
@@ -132,7 +137,8 @@ int run(int argc, char** argv) {
   app.add_option("-p,--port", port, "The server's port")->capture_default_str();
   auto* serving = app.add_subcommand("serve", "Serve until SIGINT");
   serving->add_option("--bind", host, "The address to listen on")->capture_default_str();
-  serving->add_option("--capacity", capacity, "The most bytes to hold; 4G by default")->transform(CLI::AsSizeValue(false));
+  serving->add_option("--capacity", capacity, "The most bytes to hold; 4G by default")
+      ->transform(CLI::AsSizeValue(false));
   const std::map<method, CLI::App*> commands{{put, app.add_subcommand("put", "Store a value")},
                                              {get, app.add_subcommand("get", "Print a value")},
                                              {erase, app.add_subcommand("erase", "Remove a value")}};
@@ -140,7 +146,9 @@ int run(int argc, char** argv) {
     command->add_option("KEY", key)->required();
     if (what == put) command->add_option("VALUE", given, "Standard input if left out")->expected(0, 1);
     command->add_option("--host", host, "The server")->capture_default_str();
-    command->add_option("--timeout", timeout, "Seconds to wait")->check(CLI::PositiveNumber)->capture_default_str();
+    command->add_option("--timeout", timeout, "Seconds to wait")
+        ->check(CLI::PositiveNumber)
+        ->capture_default_str();
   }
   CLI11_PARSE(app, argc, argv);
 

@@ -40,7 +40,8 @@ inline int run_local_pair(const char* name, const std::function<int(const announ
   if (child == 0) {
     ::prctl(PR_SET_PDEATHSIG, SIGTERM);
     const auto tell = [&](std::uint16_t port) {
-      if (::write(pipe[1], &port, sizeof(port)) < 0) throw std::system_error(errno, std::system_category(), "write");
+      if (::write(pipe[1], &port, sizeof(port)) < 0)
+        throw std::system_error(errno, std::system_category(), "write");
     };
     std::exit(guarded(name, [&] { return server(tell); }));
   }

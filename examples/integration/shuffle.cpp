@@ -26,8 +26,9 @@ coucx::task<> shuffle(coucx::event_loop& loop) {
   coucx::task_group transfers;
   for (unsigned rank = 0; rank < job.size(); ++rank) {
     transfers.spawn(job.peer(rank).tag_send(outgoing[rank], job.rank()));
-    transfers.spawn(job.worker().tag_recv(incoming[rank], rank),
-                    [&incoming, rank](coucx::tag_info got) { incoming[rank].resize(got.size / sizeof(std::uint64_t)); });
+    transfers.spawn(job.worker().tag_recv(incoming[rank], rank), [&incoming, rank](coucx::tag_info got) {
+      incoming[rank].resize(got.size / sizeof(std::uint64_t));
+    });
   }
   co_await transfers.join();
   /// [shuffle]
@@ -35,12 +36,14 @@ coucx::task<> shuffle(coucx::event_loop& loop) {
   std::uint64_t expected = job.rank();
   for (const auto& part : incoming) {
     for (const std::uint64_t number : part) {
-      if (number != std::exchange(expected, expected + job.size())) throw std::runtime_error("a number went astray");
+      if (number != std::exchange(expected, expected + job.size()))
+        throw std::runtime_error("a number went astray");
     }
   }
   if (expected < job.size() * numbers_per_rank) throw std::runtime_error("numbers are missing");
-  std::cout << "rank " + std::to_string(job.rank()) + " of " + std::to_string(job.size()) + " has its numbers, over " +
-                   job.peer((job.rank() + 1) % job.size()).transports().front() + '\n';
+  std::cout << "rank " + std::to_string(job.rank()) + " of " + std::to_string(job.size()) +
+                   " has its numbers, over " + job.peer((job.rank() + 1) % job.size()).transports().front() +
+                   '\n';
   co_await job.leave();
 }
 

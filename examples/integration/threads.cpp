@@ -7,7 +7,8 @@
 struct server_thread {
   server_thread(const coucx::context& ucx, std::uint16_t port)
       : clients(loop, ucx, "127.0.0.1", port, {.share_port = true}) {
-    server.handle<int>(0, [](int number) { return coucx::run_blocking([number] { return number * number; }); });
+    server.handle<int>(0,
+                       [](int number) { return coucx::run_blocking([number] { return number * number; }); });
     serving = coucx::submit(loop, [this] { return server.serve(clients); });
     thread = std::jthread([this] { loop.run(); });
   }
@@ -44,7 +45,8 @@ int main() {
   /// [stop_token]
   const std::stop_source stop;  // Any thread may call stop.request_stop().
   for (int number = 1; number <= 8; ++number) {
-    sum += loop.run(coucx::with_stop_token(stop.get_token(), square(loop, ucx, first.clients.port(), number)));
+    sum +=
+        loop.run(coucx::with_stop_token(stop.get_token(), square(loop, ucx, first.clients.port(), number)));
   }
   /// [stop_token]
   first.shut_down();

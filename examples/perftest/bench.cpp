@@ -46,12 +46,16 @@ struct tags {
 
 struct streams {
   static auto send(link& to, const_buffer data) { return to.peer.stream_send(data); }
-  static auto recv(bench& /*side*/, link& from, mutable_buffer into) { return from.peer.stream_recv_exactly(into); }
+  static auto recv(bench& /*side*/, link& from, mutable_buffer into) {
+    return from.peer.stream_recv_exactly(into);
+  }
 };
 
 struct active_messages {
   static auto send(link& to, const_buffer data) { return to.peer.am_send(data_id, {}, data); }
-  static auto recv(bench& /*side*/, link& from, mutable_buffer /*into*/) { return from.peer.am_recv(data_id); }
+  static auto recv(bench& /*side*/, link& from, mutable_buffer /*into*/) {
+    return from.peer.am_recv(data_id);
+  }
 };
 
 struct channels {
@@ -180,7 +184,8 @@ task<> put_ping_pong(bench& side, std::size_t slot, dealer& work, meter* timing)
     const bool mapped = over.remote.path() == coucx::rma_path::mapped;
     for (unsigned looks = 1; flag.load(std::memory_order_acquire) != mark; ++looks) {
       if (mapped && looks % 4096 != 0) continue;
-      if (const auto failure = over.peer.error()) throw coucx::error(failure, "put with " + over.peer.peer_name());
+      if (const auto failure = over.peer.error())
+        throw coucx::error(failure, "put with " + over.peer.peer_name());
       co_await coucx::yield();
     }
     if (side.test.verify != 0) check(in.slice(0, body), body, number);
@@ -204,18 +209,26 @@ loop_body messaging(bool bandwidth, bool client) {
 loop_body body_of(const plan& test, bool client) {
   const bool bandwidth = test.bandwidth != 0;
   switch (test.kind) {
-    case family::tag: return messaging<tags>(bandwidth, client);
-    case family::stream: return messaging<streams>(bandwidth, client);
-    case family::am: return messaging<active_messages>(bandwidth, client);
+    case family::tag:
+      return messaging<tags>(bandwidth, client);
+    case family::stream:
+      return messaging<streams>(bandwidth, client);
+    case family::am:
+      return messaging<active_messages>(bandwidth, client);
     case family::channel:
-      return test.allocated != 0 ? messaging<pooled_channels>(bandwidth, client) : messaging<channels>(bandwidth, client);
-    case family::rpc: return client ? call : nullptr;
+      return test.allocated != 0 ? messaging<pooled_channels>(bandwidth, client)
+                                 : messaging<channels>(bandwidth, client);
+    case family::rpc:
+      return client ? call : nullptr;
     case family::put:
       if (!bandwidth) return put_ping_pong;
       return client ? access<family::put> : nullptr;
-    case family::get: return client ? access<family::get> : nullptr;
-    case family::fadd: return client ? access<family::fadd> : nullptr;
-    case family::cswap: return client ? access<family::cswap> : nullptr;
+    case family::get:
+      return client ? access<family::get> : nullptr;
+    case family::fadd:
+      return client ? access<family::fadd> : nullptr;
+    case family::cswap:
+      return client ? access<family::cswap> : nullptr;
   }
   throw std::runtime_error("unknown test");
 }
@@ -239,7 +252,8 @@ void bench::resize(std::size_t bytes) {
   stride = ((bytes / 4096) + 1) * 4096;
   slots = test.verify != 0 ? test.outstanding : 1;
   const std::size_t total = 2 * slots * stride;
-  if (total > 8 * max_size) throw std::runtime_error("--verify needs a buffer for each outstanding operation: over 8 GiB");
+  if (total > 8 * max_size)
+    throw std::runtime_error("--verify needs a buffer for each outstanding operation: over 8 GiB");
   memory = {};
   if (test.allocated != 0) {
     memory = coucx::local_memory::allocate(ucx, total);

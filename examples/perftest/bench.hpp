@@ -20,7 +20,8 @@ struct link {
 
 /// One side's connections and memory.
 struct bench {
-  bench(coucx::context& context, const plan& chosen) : ucx(context), test(chosen), pool(context, {.limit = 4 * max_size}) {}
+  bench(coucx::context& context, const plan& chosen)
+      : ucx(context), test(chosen), pool(context, {.limit = 4 * max_size}) {}
 
   /// Makes room for messages of `bytes`. With verification, each operation in flight has room of its own.
   void resize(std::size_t bytes);

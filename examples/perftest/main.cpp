@@ -43,7 +43,8 @@ std::vector<std::size_t> sweep(const std::vector<std::size_t>& range, const plan
     throw std::runtime_error("--size: put_lat needs at least one byte to watch");
   }
   std::vector<std::size_t> sizes;
-  for (std::size_t size = range.front(); size < range.back(); size = std::max<std::size_t>(2 * size, 1)) sizes.push_back(size);
+  for (std::size_t size = range.front(); size < range.back(); size = std::max<std::size_t>(2 * size, 1))
+    sizes.push_back(size);
   sizes.push_back(range.back());
   return sizes;
 }
@@ -81,20 +82,34 @@ int run(int argc, char** argv) {
       ->allow_extra_args(false)
       ->transform(CLI::AsSizeValue(false).description(""))
       ->check(CLI::Range(std::size_t{0}, max_size));
-  app.add_option("-n,--iterations", runs.iterations, "How many to time; by default as many as take --time")->check(count(1));
-  app.add_option("--time", runs.seconds, "Seconds to aim for at each size")->check(CLI::Range(0.001, 3600.0))->capture_default_str();
-  app.add_option("-w,--warmup", runs.warmup, "Untimed iterations first")->check(count(0))->capture_default_str();
-  app.add_option("-o,--outstanding", outstanding, "Operations in flight, in a _bw test")->check(CLI::Range(1U, max_outstanding))->capture_default_str();
+  app.add_option("-n,--iterations", runs.iterations, "How many to time; by default as many as take --time")
+      ->check(count(1));
+  app.add_option("--time", runs.seconds, "Seconds to aim for at each size")
+      ->check(CLI::Range(0.001, 3600.0))
+      ->capture_default_str();
+  app.add_option("-w,--warmup", runs.warmup, "Untimed iterations first")
+      ->check(count(0))
+      ->capture_default_str();
+  app.add_option("-o,--outstanding", outstanding, "Operations in flight, in a _bw test")
+      ->check(CLI::Range(1U, max_outstanding))
+      ->capture_default_str();
   app.add_option("-c,--core", cores, "The core to run on; with --local, a second one for the server")
       ->delimiter(',')
       ->expected(1, 2)
       ->allow_extra_args(false)
       ->check(CLI::Range(0, CPU_SETSIZE - 1));
-  app.add_option("--progress", progress, "How both loops wait")->check(CLI::IsMember(modes))->capture_default_str();
+  app.add_option("--progress", progress, "How both loops wait")
+      ->check(CLI::IsMember(modes))
+      ->capture_default_str();
   app.add_flag_callback("-e", [&] { progress = "sleep"; }, "The same as --progress sleep");
-  app.add_option("--memory", memory, "By default allocated for RMA and atomics, otherwise heap")->check(CLI::IsMember({"heap", "allocated"}));
-  app.add_option("--worker", worker, "A worker for each connection, or one for all")->check(CLI::IsMember({"own", "shared"}))->capture_default_str();
-  app.add_option("--peers", peers, "Connections to spread the messages over")->check(CLI::Range(1U, max_peers))->capture_default_str();
+  app.add_option("--memory", memory, "By default allocated for RMA and atomics, otherwise heap")
+      ->check(CLI::IsMember({"heap", "allocated"}));
+  app.add_option("--worker", worker, "A worker for each connection, or one for all")
+      ->check(CLI::IsMember({"own", "shared"}))
+      ->capture_default_str();
+  app.add_option("--peers", peers, "Connections to spread the messages over")
+      ->check(CLI::Range(1U, max_peers))
+      ->capture_default_str();
   app.add_flag("--verify", verify, "Check every payload");
   app.add_flag("--json", runs.json, "Print only one JSON object for each result");
   CLI11_PARSE(app, argc, argv);

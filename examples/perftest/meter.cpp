@@ -50,8 +50,8 @@ void meter::record(stamp begun) {
   if (!show_progress_ || now - last_shown_ < 1s) return;
   last_shown_ = now;
   const double elapsed = std::chrono::duration<double>(now - started_).count();
-  std::printf("  %5.0f s  %lu of %lu iterations of %lu B, %.0f a second\n", elapsed, begun_, round_.iterations,
-              round_.size, static_cast<double>(begun_) / elapsed);
+  std::printf("  %5.0f s  %lu of %lu iterations of %lu B, %.0f a second\n", elapsed, begun_,
+              round_.iterations, round_.size, static_cast<double>(begun_) / elapsed);
 }
 
 std::string meter::table_heading() {
@@ -66,7 +66,8 @@ std::string meter::report(const std::string& transport, bool json) {
   // A ping-pong is two messages, except that RPC counts calls.
   const double trips = static_cast<double>(round_.iterations) * (test_.ping_pong() ? 2 : 1);
   const double latency = seconds() * 1e6 / trips;
-  const double rate = (test_.kind == family::rpc ? static_cast<double>(round_.iterations) : trips) / seconds();
+  const double rate =
+      (test_.kind == family::rpc ? static_cast<double>(round_.iterations) : trips) / seconds();
   const double bandwidth = rate * static_cast<double>(round_.size);
   if (json) {
     const nlohmann::ordered_json result{{"test", test_.name()},
@@ -86,7 +87,8 @@ std::string meter::report(const std::string& transport, bool json) {
   }
   std::array<char, 160> row{};
   std::snprintf(row.data(), row.size(), "%10lu %11lu %11.3f %11.3f %11.3f %11.3f %11.0f %11.1f", round_.size,
-                round_.iterations, latency, percentile(0.5), percentile(0.99), percentile(0.999), rate, bandwidth / 1e6);
+                round_.iterations, latency, percentile(0.5), percentile(0.99), percentile(0.999), rate,
+                bandwidth / 1e6);
   return row.data();
 }
 

@@ -20,7 +20,8 @@ class meter {
   /// Gives a stamp that is not zero if this iteration is to be timed.
   [[nodiscard]] stamp begin() noexcept { return --countdown_ == 0 ? take_stamp() : stamp(); }
   void end(stamp begun) {
-    if (begun != stamp()) [[unlikely]] record(begun);
+    if (begun != stamp()) [[unlikely]]
+      record(begun);
   }
   void stop() { stopped_ = coucx::clock::now(); }
 

@@ -114,7 +114,8 @@ task<> run_rounds(bench& side, coucx::channel& control, const schedule& runs) {
     for (round trial{size, side.test.peers}; next.iterations == 0; trial.iterations *= 4) {
       const auto timing = co_await run_round(side, control, trial, std::exchange(first, false), false);
       if (timing.seconds() < runs.seconds / 8 || trial.iterations < 4 * side.test.peers) continue;
-      next.iterations = 1 + static_cast<std::uint64_t>(static_cast<double>(trial.iterations) * runs.seconds / timing.seconds());
+      next.iterations = 1 + static_cast<std::uint64_t>(static_cast<double>(trial.iterations) * runs.seconds /
+                                                       timing.seconds());
     }
     auto timing = co_await run_round(side, control, next, std::exchange(first, false), !runs.json);
     rows.push_back(timing.report(transport, runs.json));
@@ -135,7 +136,8 @@ task<> ask(coucx::event_loop& loop, coucx::context& ucx, std::string host, std::
   bench side(ucx, test);
   if (test.shared_worker != 0) side.shared.emplace(loop, ucx);
   while (side.links.size() < test.peers) {
-    auto connecting = side.shared ? coucx::connect(*side.shared, host, data_port) : coucx::connect(loop, ucx, host, data_port);
+    auto connecting = side.shared ? coucx::connect(*side.shared, host, data_port)
+                                  : coucx::connect(loop, ucx, host, data_port);
     add_link(side, co_await connecting, true);
     co_await control.recv();  // Both sides number their links alike.
   }

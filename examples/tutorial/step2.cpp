@@ -41,7 +41,8 @@ int main() {
   coucx::event_loop loop;
   coucx::context ucx;
   coucx::acceptor acceptor(loop, ucx, "127.0.0.1", 0);
-  auto clients = coucx::when_all(ask(loop, ucx, acceptor.port(), "coroutine"), ask(loop, ucx, acceptor.port(), "worker"));
+  auto clients = coucx::when_all(ask(loop, ucx, acceptor.port(), "coroutine"),
+                                 ask(loop, ucx, acceptor.port(), "worker"));
   loop.run(coucx::when_any(serve(acceptor), std::move(clients)));
 }
 /// [main]

@@ -17,34 +17,57 @@ struct meaning {
 meaning meaning_of(errc code) noexcept {
   using std_errc = std::errc;
   switch (code) {
-    case errc::closed: return {"closed", std_errc::broken_pipe};
-    case errc::peer_lost: return {"peer lost", std_errc::connection_reset};
-    case errc::timed_out: return {"timed out", std_errc::timed_out};
-    case errc::cancelled: return {"cancelled", std_errc::operation_canceled};
+    case errc::closed:
+      return {"closed", std_errc::broken_pipe};
+    case errc::peer_lost:
+      return {"peer lost", std_errc::connection_reset};
+    case errc::timed_out:
+      return {"timed out", std_errc::timed_out};
+    case errc::cancelled:
+      return {"cancelled", std_errc::operation_canceled};
     case errc::aborted:
-      return {"connection aborted by a forced close, or because a transfer in flight was cancelled or timed out",
-              std_errc::connection_aborted};
-    case errc::truncated: return {"message larger than the buffer", std_errc::message_size};
-    case errc::invalid_handle: return {"empty, moved-from or foreign handle", std_errc::bad_file_descriptor};
-    case errc::invalid_argument: return {"invalid argument", std_errc::invalid_argument};
-    case errc::feature_disabled: return {"feature not enabled in the context", std_errc::not_supported};
+      return {
+          "connection aborted by a forced close, or because a transfer in flight was cancelled or timed out",
+          std_errc::connection_aborted};
+    case errc::truncated:
+      return {"message larger than the buffer", std_errc::message_size};
+    case errc::invalid_handle:
+      return {"empty, moved-from or foreign handle", std_errc::bad_file_descriptor};
+    case errc::invalid_argument:
+      return {"invalid argument", std_errc::invalid_argument};
+    case errc::feature_disabled:
+      return {"feature not enabled in the context", std_errc::not_supported};
     case errc::shared_worker:
       return {"a shared worker cannot tell senders apart: receive tags through the worker",
               std_errc::not_supported};
-    case errc::header_too_large: return {"active-message header too large", std_errc::message_size};
-    case errc::message_too_large: return {"message above the size limit", std_errc::message_size};
-    case errc::out_of_bounds: return {"access outside the region", std_errc::bad_address};
-    case errc::access_denied: return {"the region does not grant this access", std_errc::permission_denied};
-    case errc::misaligned: return {"misaligned atomic", std_errc::invalid_argument};
-    case errc::region_released: return {"the region was released", std_errc::bad_address};
-    case errc::malformed: return {"malformed data", std_errc::bad_message};
-    case errc::incompatible: return {"incompatible peer", std_errc::protocol_not_supported};
-    case errc::refused: return {"refused by the peer", std_errc::connection_refused};
-    case errc::overflow: return {"the peer sent more unread data than is queued", std_errc::no_buffer_space};
-    case errc::no_resources: return {"out of descriptors or memory", std_errc::not_enough_memory};
-    case errc::unknown_method: return {"unknown method", std_errc::function_not_supported};
-    case errc::handler_failed: return {"the handler failed", std_errc::io_error};
-    case errc::no_launcher: return {"not started by a PMIx launcher such as mpirun or srun", std_errc::not_connected};
+    case errc::header_too_large:
+      return {"active-message header too large", std_errc::message_size};
+    case errc::message_too_large:
+      return {"message above the size limit", std_errc::message_size};
+    case errc::out_of_bounds:
+      return {"access outside the region", std_errc::bad_address};
+    case errc::access_denied:
+      return {"the region does not grant this access", std_errc::permission_denied};
+    case errc::misaligned:
+      return {"misaligned atomic", std_errc::invalid_argument};
+    case errc::region_released:
+      return {"the region was released", std_errc::bad_address};
+    case errc::malformed:
+      return {"malformed data", std_errc::bad_message};
+    case errc::incompatible:
+      return {"incompatible peer", std_errc::protocol_not_supported};
+    case errc::refused:
+      return {"refused by the peer", std_errc::connection_refused};
+    case errc::overflow:
+      return {"the peer sent more unread data than is queued", std_errc::no_buffer_space};
+    case errc::no_resources:
+      return {"out of descriptors or memory", std_errc::not_enough_memory};
+    case errc::unknown_method:
+      return {"unknown method", std_errc::function_not_supported};
+    case errc::handler_failed:
+      return {"the handler failed", std_errc::io_error};
+    case errc::no_launcher:
+      return {"not started by a PMIx launcher such as mpirun or srun", std_errc::not_connected};
   }
   return {"unknown error", std_errc::io_error};
 }
@@ -52,7 +75,9 @@ meaning meaning_of(errc code) noexcept {
 class own_category final : public std::error_category {
  public:
   [[nodiscard]] const char* name() const noexcept override { return "coucx"; }
-  [[nodiscard]] std::string message(int value) const override { return meaning_of(static_cast<errc>(value)).text; }
+  [[nodiscard]] std::string message(int value) const override {
+    return meaning_of(static_cast<errc>(value)).text;
+  }
   [[nodiscard]] std::error_condition default_error_condition(int value) const noexcept override {
     return meaning_of(static_cast<errc>(value)).condition;
   }
@@ -66,23 +91,38 @@ class status_category final : public std::error_category {
   }
   [[nodiscard]] std::error_condition default_error_condition(int value) const noexcept override {
     switch (value) {
-      case UCS_ERR_IO_ERROR: return std::errc::io_error;
-      case UCS_ERR_NO_MEMORY: return std::errc::not_enough_memory;
-      case UCS_ERR_INVALID_PARAM: return std::errc::invalid_argument;
-      case UCS_ERR_UNREACHABLE: return std::errc::host_unreachable;
-      case UCS_ERR_INVALID_ADDR: return std::errc::bad_address;
-      case UCS_ERR_MESSAGE_TRUNCATED: return std::errc::message_size;
-      case UCS_ERR_NO_DEVICE: return std::errc::no_such_device;
-      case UCS_ERR_BUSY: return std::errc::device_or_resource_busy;
-      case UCS_ERR_CANCELED: return std::errc::operation_canceled;
+      case UCS_ERR_IO_ERROR:
+        return std::errc::io_error;
+      case UCS_ERR_NO_MEMORY:
+        return std::errc::not_enough_memory;
+      case UCS_ERR_INVALID_PARAM:
+        return std::errc::invalid_argument;
+      case UCS_ERR_UNREACHABLE:
+        return std::errc::host_unreachable;
+      case UCS_ERR_INVALID_ADDR:
+        return std::errc::bad_address;
+      case UCS_ERR_MESSAGE_TRUNCATED:
+        return std::errc::message_size;
+      case UCS_ERR_NO_DEVICE:
+        return std::errc::no_such_device;
+      case UCS_ERR_BUSY:
+        return std::errc::device_or_resource_busy;
+      case UCS_ERR_CANCELED:
+        return std::errc::operation_canceled;
       case UCS_ERR_TIMED_OUT:
-      case UCS_ERR_ENDPOINT_TIMEOUT: return std::errc::timed_out;
+      case UCS_ERR_ENDPOINT_TIMEOUT:
+        return std::errc::timed_out;
       case UCS_ERR_NOT_IMPLEMENTED:
-      case UCS_ERR_UNSUPPORTED: return std::errc::not_supported;
-      case UCS_ERR_REJECTED: return std::errc::connection_refused;
-      case UCS_ERR_NOT_CONNECTED: return std::errc::not_connected;
-      case UCS_ERR_CONNECTION_RESET: return std::errc::connection_reset;
-      default: return {value, *this};
+      case UCS_ERR_UNSUPPORTED:
+        return std::errc::not_supported;
+      case UCS_ERR_REJECTED:
+        return std::errc::connection_refused;
+      case UCS_ERR_NOT_CONNECTED:
+        return std::errc::not_connected;
+      case UCS_ERR_CONNECTION_RESET:
+        return std::errc::connection_reset;
+      default:
+        return {value, *this};
     }
   }
 };

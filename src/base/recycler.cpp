@@ -3,7 +3,8 @@
 #include <new>
 
 // Present exactly when the program runs under AddressSanitizer, whichever way this file was compiled.
-extern "C" [[gnu::weak]] void __asan_init();  // NOLINT(bugprone-reserved-identifier,readability-identifier-naming)
+extern "C" [[gnu::weak]] void
+__asan_init();  // NOLINT(bugprone-reserved-identifier,readability-identifier-naming)
 
 namespace coucx::detail {
 namespace {

@@ -22,7 +22,11 @@ address address::from_native(const_buffer bytes) {
 }
 
 std::vector<std::byte> address::serialise() const {
-  return detail::wire_writer(detail::magic::address).put(profile_).put_bytes(network_).put_bytes(everywhere_).seal();
+  return detail::wire_writer(detail::magic::address)
+      .put(profile_)
+      .put_bytes(network_)
+      .put_bytes(everywhere_)
+      .seal();
 }
 
 }  // namespace coucx

@@ -8,7 +8,8 @@ void am_queue::receive(am_waiter& receiver) noexcept {
   for (am_queue& queue : filled_) {
     queue.offer();
     if (receiver.pending()) continue;
-    if (queue.list_hook<am_queue>::linked()) filled_.push_back(queue);  // The other origins go first next time.
+    if (queue.list_hook<am_queue>::linked())
+      filled_.push_back(queue);  // The other origins go first next time.
     break;
   }
   if (receiver.pending()) worker_.touch();

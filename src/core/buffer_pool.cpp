@@ -10,15 +10,19 @@ namespace {
 
 std::size_t class_of(std::size_t slot_size) { return static_cast<std::size_t>(std::countr_zero(slot_size)); }
 
-bool unused(const pool_chunk& chunk) { return chunk.free_slots.size() == chunk.memory.size() / chunk.slot_size; }
+bool unused(const pool_chunk& chunk) {
+  return chunk.free_slots.size() == chunk.memory.size() / chunk.slot_size;
+}
 
 }  // namespace
 
 pool_state::pool_state(const context& ucx, const pool_options& chosen) : options(chosen), ucx_(ucx.state()) {
-  if (!std::has_single_bit(options.alignment) || options.alignment > 4096 || options.limit < options.alignment ||
-      options.limit > (std::size_t{1} << 60) || options.chunk_size > (std::size_t{1} << 31)) {
+  if (!std::has_single_bit(options.alignment) || options.alignment > 4096 ||
+      options.limit < options.alignment || options.limit > (std::size_t{1} << 60) ||
+      options.chunk_size > (std::size_t{1} << 31)) {
     raise(errc::invalid_argument,
-          "making a buffer_pool (alignment must be a power of two up to 4096 and the limit; chunks up to 2 GiB)");
+          "making a buffer_pool (alignment must be a power of two up to 4096 and the limit; chunks up to 2 "
+          "GiB)");
   }
 }
 
@@ -63,7 +67,8 @@ pool_chunk* pool_state::grow(std::size_t slot_size) {
   chunk->slot_size = slot_size;
   chunk->memory = local_memory::allocate(ucx_, slots * slot_size, access::none, options.type);
   chunk->free_slots.resize(slots);
-  std::ranges::generate(chunk->free_slots, [next = static_cast<std::uint32_t>(slots)]() mutable { return --next; });
+  std::ranges::generate(chunk->free_slots,
+                        [next = static_cast<std::uint32_t>(slots)]() mutable { return --next; });
   stats.reserved_bytes += chunk->memory.size();
   if (has_class(slot_size)) with_room_.at(class_of(slot_size)).push_back(*chunk);
   return chunk.release();

@@ -19,13 +19,15 @@ namespace {
 using field_list = std::vector<const ucs_config_field_t*>;
 
 // As in UCX, a nested table's fields answer to its own prefix, and to that of each table around it.
-void find_fields(const ucs_config_field_t* table, std::string_view prefix, std::string_view name, field_list& found) {
+void find_fields(const ucs_config_field_t* table, std::string_view prefix, std::string_view name,
+                 field_list& found) {
   for (const auto* field = table; field != nullptr && field->name != nullptr; ++field) {
     if (field->parser.read == ucs_config_sscanf_table) {
       const auto* nested = static_cast<const ucs_config_field_t*>(field->parser.arg);
       find_fields(nested, field->name, name, found);
       find_fields(nested, prefix, name, found);
-    } else if (field->offset != UCS_CONFIG_DEPRECATED_FIELD_OFFSET && name.starts_with(prefix) && name.substr(prefix.size()) == field->name) {
+    } else if (field->offset != UCS_CONFIG_DEPRECATED_FIELD_OFFSET && name.starts_with(prefix) &&
+               name.substr(prefix.size()) == field->name) {
       found.push_back(field);
     }
   }
@@ -65,7 +67,8 @@ bool accepts(const ucs_config_field_t& field, const std::string& value) {
 }
 
 [[noreturn]] void reject(std::string_view name, std::string_view why) {
-  detail::raise(errc::invalid_argument, "setting UCX_" + detail::printable(name) + " (" + std::string(why) + ')');
+  detail::raise(errc::invalid_argument,
+                "setting UCX_" + detail::printable(name) + " (" + std::string(why) + ')');
 }
 
 // Older versions need a transport's option spelt without the transport's prefix.
@@ -127,7 +130,8 @@ config& config::load(const std::string& path) {
     if (line.empty() || line.starts_with('#') || line.starts_with(';')) continue;
     const std::string where = detail::printable(path) + " line " + std::to_string(number) + ": ";
     const auto equals = line.find('=');
-    if (equals == std::string_view::npos) detail::raise(errc::invalid_argument, where + "expected NAME=value");
+    if (equals == std::string_view::npos)
+      detail::raise(errc::invalid_argument, where + "expected NAME=value");
     try {
       modify(trimmed(line.substr(0, equals)), trimmed(line.substr(equals + 1), " \t\""));
     } catch (const error& failure) {

@@ -96,8 +96,10 @@ context_state::context_state(config settings, const context_options& chosen) : o
   check(ucp_init(&params, settings.native_handle(), &native),
         "making a context (see UCX_TLS and UCX_NET_DEVICES)");
 
-  const std::string resources = ucx::printed_by([this](FILE* stream) { ucp_context_print_info(native, stream); });
-  if (resources.find(" posix/") != std::string::npos) shm_directory = settings.get("POSIX_DIR").value_or("/dev/shm");
+  const std::string resources =
+      ucx::printed_by([this](FILE* stream) { ucp_context_print_info(native, stream); });
+  if (resources.find(" posix/") != std::string::npos)
+    shm_directory = settings.get("POSIX_DIR").value_or("/dev/shm");
 }
 
 context_state::~context_state() {
@@ -145,7 +147,8 @@ context::context(config settings, const context_options& options)
     : state_(std::make_shared<detail::context_state>(std::move(settings), options)) {}
 
 std::string context::to_string() const {
-  return detail::ucx::printed_by([native = state()->native](FILE* stream) { ucp_context_print_info(native, stream); });
+  return detail::ucx::printed_by(
+      [native = state()->native](FILE* stream) { ucp_context_print_info(native, stream); });
 }
 
 std::string ucx_version() { return ucp_get_version_string(); }

@@ -9,23 +9,32 @@ std::optional<control> control::parse(const_buffer header, std::size_t payload_s
   bool valid = false;
   switch (parsed.kind) {
     case type::hello:
-    case type::put: valid = true; break;
-    case type::credit: valid = payload_size == 0 && parsed.variant < lane_count; break;
+    case type::put:
+      valid = true;
+      break;
+    case type::credit:
+      valid = payload_size == 0 && parsed.variant < lane_count;
+      break;
     case type::close:
     case type::closed:
     case type::reset:
     case type::get:
-    case type::ping: valid = payload_size == 0; break;
+    case type::ping:
+      valid = payload_size == 0;
+      break;
     case type::atomic:
       valid = payload_size == 0 && (parsed.size == 4 || parsed.size == 8) &&
               parsed.variant <= static_cast<std::uint8_t>(atomic_kind::compare_swap);
       break;
-    case type::answer: valid = payload_size == 0 || payload_size == parsed.size; break;
+    case type::answer:
+      valid = payload_size == 0 || payload_size == parsed.size;
+      break;
   }
   return valid ? std::optional(parsed) : std::nullopt;
 }
 
-status locate(const control& request, std::size_t payload_size, const extent& target, mutable_buffer& bytes) noexcept {
+status locate(const control& request, std::size_t payload_size, const extent& target,
+              mutable_buffer& bytes) noexcept {
   std::uint64_t position = 0;
   std::uint64_t size = request.size;
   status fault;
@@ -41,7 +50,8 @@ status locate(const control& request, std::size_t payload_size, const extent& ta
     if (fault.ok()) fault = extent{.size = request.second}.check(position, size, access::none);
   }
   // NOLINTNEXTLINE(performance-no-int-to-ptr): an extent also describes other processes' memory
-  if (fault.ok()) bytes = {reinterpret_cast<void*>(target.address + request.offset + position), size, target.type};
+  if (fault.ok())
+    bytes = {reinterpret_cast<void*>(target.address + request.offset + position), size, target.type};
   return fault;
 }
 

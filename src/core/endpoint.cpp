@@ -33,7 +33,8 @@ task<std::error_code> until_closed(pinned state) {
   co_return state->state.code();
 }
 
-task<> put_then_notify(pinned state, const_buffer data, const remote_memory& target, std::size_t offset, tag_t tag) {
+task<> put_then_notify(pinned state, const_buffer data, const remote_memory& target, std::size_t offset,
+                       tag_t tag) {
   const bool needs_flush = target.path() == rma_path::native;
   co_await detail::rma_op(state.get(), data, target, offset);
   if (needs_flush) co_await run(state, &endpoint_state::flush, "flush");

@@ -129,7 +129,8 @@ void endpoint_state::close_native() noexcept {
   poll_briefly(*worker, [&] {
     if (++polls <= 4) return false;
     if (forced && worker->one_peer) return true;
-    return transfers.empty() && (!worker->one_peer || !ongoing || ucp_request_check_status(closing) != UCS_INPROGRESS);
+    return transfers.empty() &&
+           (!worker->one_peer || !ongoing || ucp_request_check_status(closing) != UCS_INPROGRESS);
   });
   if (ongoing) ucp_request_free(closing);
   worker->touch();

@@ -16,7 +16,8 @@ constexpr std::array<feature, lane_count> lane_features{feature::tag, feature::s
 constexpr std::uint64_t served_window = 1536 << 10;
 
 bool is_one_of(const std::string& transport, std::initializer_list<std::string_view> prefixes) {
-  return std::ranges::any_of(prefixes, [&](std::string_view prefix) { return transport.starts_with(prefix); });
+  return std::ranges::any_of(prefixes,
+                             [&](std::string_view prefix) { return transport.starts_with(prefix); });
 }
 
 }  // namespace
@@ -39,7 +40,8 @@ endpoint_state::endpoint_state(worker_state& parent, bool coucx_peer, std::strin
 }
 
 void endpoint_state::open(ucp_ep_params_t& params) {
-  params.field_mask |= UCP_EP_PARAM_FIELD_ERR_HANDLING_MODE | UCP_EP_PARAM_FIELD_ERR_HANDLER | UCP_EP_PARAM_FIELD_USER_DATA;
+  params.field_mask |=
+      UCP_EP_PARAM_FIELD_ERR_HANDLING_MODE | UCP_EP_PARAM_FIELD_ERR_HANDLER | UCP_EP_PARAM_FIELD_USER_DATA;
   params.err_mode = context->options.shared_fate ? UCP_ERR_HANDLING_MODE_NONE : UCP_ERR_HANDLING_MODE_PEER;
   params.user_data = params.err_handler.arg = this;
   params.err_handler.cb = [](void* self, ucp_ep_h /*native*/, ucs_status_t code) {
@@ -54,7 +56,8 @@ void endpoint_state::open(ucp_ep_params_t& params) {
   learn_transports();
   if (speaks_coucx) greet();
   worker->enrol(*this);
-  if (speaks_coucx && same_host_transport) lifeline_ = lifeline::to_process(*loop, peer_address.profile().process, cut_);
+  if (speaks_coucx && same_host_transport)
+    lifeline_ = lifeline::to_process(*loop, peer_address.profile().process, cut_);
 }
 
 void endpoint_state::attach_socket(descriptor socket, std::string peer_name) {
@@ -69,7 +72,8 @@ void endpoint_state::learn_transports() {
   same_host_transport = is_one_of(transports.front(), {"posix/", "sysv/", "xpmem/", "self/"});
   rdma = is_one_of(transports.front(), {"rc_", "dc_"});
   worker->uses_rdma = worker->uses_rdma || rdma;
-  const bool large_segments = transports.front().starts_with("tcp/") && context->transport.tcp_send_segment >= (64 << 10);
+  const bool large_segments =
+      transports.front().starts_with("tcp/") && context->transport.tcp_send_segment >= (64 << 10);
   segment_payload = large_segments ? tcp_segment_payload : default_segment_payload;
 }
 
@@ -121,7 +125,8 @@ void endpoint_state::post(am_id id, const_buffer header, const_buffer bytes, std
   describe_memory(param, bytes);
   param.op_attr_mask |= UCP_OP_ATTR_FIELD_FLAGS;
   param.flags = am_flags | flags;
-  sending.track(*this, ucp_am_send_nbx(native, id, sending.header_.data(), header.size(), bytes.data(), bytes.size(), &param));
+  sending.track(*this, ucp_am_send_nbx(native, id, sending.header_.data(), header.size(), bytes.data(),
+                                       bytes.size(), &param));
 }
 
 void endpoint_state::post_control(const control& header, block payload) noexcept {
@@ -138,7 +143,8 @@ void endpoint_state::return_credit(lane which, std::uint64_t credit) noexcept {
 }
 
 bool endpoint_state::receive(const arrival& message) {
-  if (torn_down_ || state == errc::overflow) [[unlikely]] return false;
+  if (torn_down_ || state == errc::overflow) [[unlikely]]
+    return false;
   if (message.id == control_am_id) [[unlikely]] {
     message.rendezvous ? fail(errc::malformed) : on_control(message.header, {message.data, message.size});
     return false;
@@ -172,7 +178,8 @@ bool endpoint_state::set_sink(am_id id, ref<am_sink> sink) {
   sinks_[id - first_channel_am_id] = sink;
   if (am_queue* early = inbox_.find(id)) {
     for (inbound& message : early->messages()) {
-      [[maybe_unused]] const auto never = unopened_channels_.consumed(message_cost(message.size, message.header().size()));
+      [[maybe_unused]] const auto never =
+          unopened_channels_.consumed(message_cost(message.size, message.header().size()));
       sink->on_message(inbound_queue::take(message));
     }
   }
@@ -210,18 +217,28 @@ void endpoint_state::on_control(const_buffer header, const_buffer payload) noexc
       outgoing(lane::am).grant(message->second);
       changed.notify_all();
       break;
-    case control::type::credit: outgoing(static_cast<lane>(message->variant)).grant(message->first); break;
+    case control::type::credit:
+      outgoing(static_cast<lane>(message->variant)).grant(message->first);
+      break;
     case control::type::close:
       close_received_ = true;
       fail(errc::closed);
       break;
-    case control::type::closed: fail(close_sent_ ? errc::closed : errc::malformed); break;
-    case control::type::reset: fail(errc::peer_lost); break;
-    case control::type::answer: on_answer(*message, payload); break;
+    case control::type::closed:
+      fail(close_sent_ ? errc::closed : errc::malformed);
+      break;
+    case control::type::reset:
+      fail(errc::peer_lost);
+      break;
+    case control::type::answer:
+      on_answer(*message, payload);
+      break;
     case control::type::put:
     case control::type::get:
     case control::type::atomic:
-    case control::type::ping: serve(*message, payload); break;
+    case control::type::ping:
+      serve(*message, payload);
+      break;
   }
 }
 
@@ -235,7 +252,8 @@ std::vector<std::string_view> endpoint_state::waits() const {
   for (const waiter& each : changed.waiters()) names.push_back(each.name());
   names.insert(names.end(), stream.waiters().size(), "stream_recv");
   names.insert(names.end(), calls.size(), "served remote access");
-  inbox_.for_each([&](const am_queue& queue) { names.insert(names.end(), queue.waiters().size(), "am_recv"); });
+  inbox_.for_each(
+      [&](const am_queue& queue) { names.insert(names.end(), queue.waiters().size(), "am_recv"); });
   for (const attachment& each : attachments) each.list_waits(names);
   return names;
 }

@@ -80,7 +80,8 @@ task<endpoint> accept_next(ref<listener_state> listener) {
   co_return request.accept();
 }
 
-task<endpoint> connect_natively(ref<worker_state> worker, std::string host, std::uint16_t port, peer_kind kind) {
+task<endpoint> connect_natively(ref<worker_state> worker, std::string host, std::uint16_t port,
+                                peer_kind kind) {
   if (worker->one_peer) raise(errc::invalid_argument, "connecting to a listener from a worker for one peer");
   const auto addresses = co_await resolve(host, port);
   const socket_address& address = addresses.at(0);
@@ -92,7 +93,8 @@ task<endpoint> connect_natively(ref<worker_state> worker, std::string host, std:
   endpoint peer(open_endpoint(*worker, kind == peer_kind::coucx, address, params));
   const auto connected = co_await as_result(peer.state().until_connected());
   if (connected) co_return std::move(peer);
-  throw error(connected.error() == errc::peer_lost ? errc::refused : connected.error(), "connect to " + address.to_string());
+  throw error(connected.error() == errc::peer_lost ? errc::refused : connected.error(),
+              "connect to " + address.to_string());
 }
 
 }  // namespace
@@ -106,7 +108,8 @@ connection_request::connection_request(detail::listener_state& listener, ucp_con
     client_ = socket_address(*reinterpret_cast<const sockaddr*>(&attributes.client_address));
   }
   attributes.field_mask = UCP_CONN_REQUEST_ATTR_FIELD_CLIENT_ID;
-  from_coucx_ = ucp_conn_request_query(native, &attributes) == UCS_OK && attributes.client_id == detail::coucx_client_id;
+  from_coucx_ = ucp_conn_request_query(native, &attributes) == UCS_OK &&
+                attributes.client_id == detail::coucx_client_id;
 }
 
 connection_request::connection_request(connection_request&& other) noexcept
@@ -128,13 +131,16 @@ void connection_request::reject() noexcept {
 }
 
 listener::listener(worker& local, const std::string& host, std::uint16_t port)
-    : state_(detail::make_ref<detail::listener_state>(local.state(), detail::resolve_now(host, port).at(0))) {}
+    : state_(detail::make_ref<detail::listener_state>(local.state(), detail::resolve_now(host, port).at(0))) {
+}
 
 listener::listener(listener&&) noexcept = default;
 listener& listener::operator=(listener&&) noexcept = default;
 listener::~listener() = default;
 
-task<connection_request> listener::next_request() { return detail::listener_state::next(detail::ref(state_.get())); }
+task<connection_request> listener::next_request() {
+  return detail::listener_state::next(detail::ref(state_.get()));
+}
 
 task<endpoint> listener::accept() { return detail::accept_next(detail::ref(state_.get())); }
 
@@ -148,8 +154,10 @@ std::uint16_t listener::port() const {
 
 ucp_listener_h listener::native_handle() const noexcept { return state_ ? state_->native : nullptr; }
 
-task<endpoint> connect_to_listener(worker& local, std::string host, std::uint16_t port, peer_kind peer, duration limit) {
-  auto connecting = with_timeout(limit, detail::connect_natively(detail::ref(&local.state()), std::move(host), port, peer));
+task<endpoint> connect_to_listener(worker& local, std::string host, std::uint16_t port, peer_kind peer,
+                                   duration limit) {
+  auto connecting =
+      with_timeout(limit, detail::connect_natively(detail::ref(&local.state()), std::move(host), port, peer));
   co_return co_await connecting;
 }
 

@@ -8,12 +8,14 @@ memory_descriptor memory_descriptor::parse(const_buffer bytes) {
   detail::wire_reader reader(detail::magic::memory, bytes);
   memory_descriptor parsed;
   auto& extent = parsed.extent_;
-  extent = {reader.get<std::uint64_t>(), reader.get<std::uint64_t>(), reader.get<access>(), reader.get<memory_type>()};
+  extent = {reader.get<std::uint64_t>(), reader.get<std::uint64_t>(), reader.get<access>(),
+            reader.get<memory_type>()};
   parsed.segment_ = reader.get<detail::segment_name>();
   parsed.rkey_ = reader.get_bytes();
   // A mapped access is checked against the extent alone, so the segment must agree with it.
-  const bool segment_agrees = parsed.segment_.inode == 0 || (parsed.segment_.size == extent.size &&
-                                                              extent.address % 8 == 0 && extent.type == memory_type::host);
+  const bool segment_agrees =
+      parsed.segment_.inode == 0 ||
+      (parsed.segment_.size == extent.size && extent.address % 8 == 0 && extent.type == memory_type::host);
   reader.finish(extent.rights <= access::read_write && extent.type <= memory_type::rocm &&
                 extent.address + extent.size >= extent.address && segment_agrees);
   return parsed;
@@ -78,7 +80,8 @@ void local_memory::publish(mutable_buffer bytes, access rights, bool allocate) {
   void* start = bytes.data();
   if (bytes.size() != 0) {
     detail::check(ucp_mem_map(region.context->native, &params, &region.native),
-                  "registering " + std::to_string(bytes.size()) + (bytes.on_host() ? " bytes" : " bytes of device memory"));
+                  "registering " + std::to_string(bytes.size()) +
+                      (bytes.on_host() ? " bytes" : " bytes of device memory"));
   }
   if (allocate && region.native != nullptr) {
     ucp_mem_attr_t attributes{};
@@ -88,7 +91,8 @@ void local_memory::publish(mutable_buffer bytes, access rights, bool allocate) {
   }
   region.bytes = {start, bytes.size(), bytes.type(), &region};
   region.rights = rights;
-  region.context->regions.add(region.key, {reinterpret_cast<std::uintptr_t>(start), bytes.size(), rights, bytes.type()});
+  region.context->regions.add(region.key,
+                              {reinterpret_cast<std::uintptr_t>(start), bytes.size(), rights, bytes.type()});
 }
 
 memory_descriptor local_memory::descriptor() const {

@@ -23,7 +23,8 @@ ucs_log_func_rc_t on_ucx_log(const char* /*file*/, unsigned /*line*/, const char
   if (pattern.starts_with("Failed to allocate memory pool")) ucx_pool_exhausted = true;
   // Old versions say this of settings for a transport that is not in use. We check names ourselves.
   if (pattern.starts_with("invalid configuration%s")) return UCS_LOG_FUNC_RC_STOP;
-  if (ucx_prints || level == UCS_LOG_LEVEL_FATAL || level == UCS_LOG_LEVEL_PRINT) return UCS_LOG_FUNC_RC_CONTINUE;
+  if (ucx_prints || level == UCS_LOG_LEVEL_FATAL || level == UCS_LOG_LEVEL_PRINT)
+    return UCS_LOG_FUNC_RC_CONTINUE;
 
   std::array<char, 1024> text{};
   std::vsnprintf(text.data(), text.size(), format, arguments);  // NOLINT(clang-diagnostic-format-nonliteral)
@@ -37,7 +38,8 @@ ucs_log_func_rc_t on_ucx_log(const char* /*file*/, unsigned /*line*/, const char
 void install_process_hooks() noexcept {
   ucs_log_push_handler(on_ucx_log);
   if (!user_set("UCX_DEBUG_SIGNO")) ucs_debug_disable_signal(SIGHUP);
-  if (user_set("UCX_HANDLE_ERRORS") || user_set("UCX_ERROR_SIGNALS") || ucs_global_opts.handle_errors == 0) return;
+  if (user_set("UCX_HANDLE_ERRORS") || user_set("UCX_ERROR_SIGNALS") || ucs_global_opts.handle_errors == 0)
+    return;
   for (const int signal : {SIGILL, SIGSEGV, SIGBUS, SIGFPE}) ucs_debug_disable_signal(signal);
 }
 

@@ -39,7 +39,8 @@ remote_memory::remote_memory(endpoint& through, const memory_descriptor& descrip
   if (descriptor.rkey_.empty()) {
     region.bounds.rights = region.bounds.size == 0 ? region.bounds.rights : access::none;
   } else {
-    detail::check(ucp_ep_rkey_unpack(peer.native, descriptor.rkey_.data(), &region.rkey), "ucp_ep_rkey_unpack");
+    detail::check(ucp_ep_rkey_unpack(peer.native, descriptor.rkey_.data(), &region.rkey),
+                  "ucp_ep_rkey_unpack");
   }
 }
 

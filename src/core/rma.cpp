@@ -40,7 +40,8 @@ task<status> converse(endpoint_state& endpoint, control request, const_buffer da
       param.op_attr_mask |= UCP_OP_ATTR_FIELD_FLAGS;
       param.flags = endpoint.am_flags | UCP_AM_SEND_FLAG_EAGER;
       const const_buffer header = request.bytes();
-      return ucp_am_send_nbx(endpoint.native, control_am_id, header.data(), header.size(), piece.data(), piece.size(), &param);
+      return ucp_am_send_nbx(endpoint.native, control_am_id, header.data(), header.size(), piece.data(),
+                             piece.size(), &param);
     });
     outcome = co_await status_of(send);
     position += count;
@@ -95,14 +96,16 @@ task<status> atomic_natively(ref<remote_region> target, control request, std::ui
     param.op_attr_mask |= UCP_OP_ATTR_FIELD_DATATYPE | UCP_OP_ATTR_FIELD_REPLY_BUFFER;
     param.datatype = ucp_dt_make_contig(request.size);
     param.reply_buffer = &reply;
-    return ucp_atomic_op_nbx(endpoint.native, code, &operand, 1, target->bounds.address + request.offset, target->rkey, &param);
+    return ucp_atomic_op_nbx(endpoint.native, code, &operand, 1, target->bounds.address + request.offset,
+                             target->rkey, &param);
   });
   const status outcome = co_await status_of(call);
   old_value = reply;
   co_return outcome;
 }
 
-control access_request(control::type kind, const remote_region& target, std::uint64_t offset, std::size_t size) {
+control access_request(control::type kind, const remote_region& target, std::uint64_t offset,
+                       std::size_t size) {
   return {.kind = kind, .key = target.key, .offset = offset, .second = size};
 }
 
@@ -110,19 +113,23 @@ control access_request(control::type kind, const remote_region& target, std::uin
 
 task<status> put_remotely(remote_region& target, std::uint64_t offset, const_buffer data) {
   if (target.path == rma_path::served) {
-    return ask(*target.endpoint, access_request(control::type::put, target, offset, data.size()), data, {}, nullptr);
+    return ask(*target.endpoint, access_request(control::type::put, target, offset, data.size()), data, {},
+               nullptr);
   }
   return natively(ref(&target), data, [&target, offset, data](const ucp_request_param_t& param) {
-    return ucp_put_nbx(target.endpoint->native, data.data(), data.size(), target.bounds.address + offset, target.rkey, &param);
+    return ucp_put_nbx(target.endpoint->native, data.data(), data.size(), target.bounds.address + offset,
+                       target.rkey, &param);
   });
 }
 
 task<status> get_remotely(remote_region& target, std::uint64_t offset, mutable_buffer into) {
   if (target.path == rma_path::served) {
-    return ask(*target.endpoint, access_request(control::type::get, target, offset, into.size()), {}, into, nullptr);
+    return ask(*target.endpoint, access_request(control::type::get, target, offset, into.size()), {}, into,
+               nullptr);
   }
   return natively(ref(&target), into, [&target, offset, into](const ucp_request_param_t& param) {
-    return ucp_get_nbx(target.endpoint->native, into.data(), into.size(), target.bounds.address + offset, target.rkey, &param);
+    return ucp_get_nbx(target.endpoint->native, into.data(), into.size(), target.bounds.address + offset,
+                       target.rkey, &param);
   });
 }
 
@@ -136,7 +143,8 @@ task<status> await_served(endpoint_state& endpoint) {
 }
 
 void endpoint_state::serve(const control& request, const_buffer payload) noexcept {
-  control answer{.kind = control::type::answer, .size = request.size, .call = request.call, .first = request.first};
+  control answer{
+      .kind = control::type::answer, .size = request.size, .call = request.call, .first = request.first};
   block data;
   const auto perform = [&](const extent& target) -> status {
     mutable_buffer bytes;
@@ -147,12 +155,14 @@ void endpoint_state::serve(const control& request, const_buffer payload) noexcep
       return context->copy(data.bytes(), bytes);
     }
     const auto kind = static_cast<atomic_kind>(request.variant);
-    answer.first = request.size == 8 ? apply_atomic(bytes.data(), kind, request.first, request.second)
-                                     : apply_atomic(bytes.data(), kind, static_cast<std::uint32_t>(request.first),
-                                                    static_cast<std::uint32_t>(request.second));
+    answer.first = request.size == 8
+                       ? apply_atomic(bytes.data(), kind, request.first, request.second)
+                       : apply_atomic(bytes.data(), kind, static_cast<std::uint32_t>(request.first),
+                                      static_cast<std::uint32_t>(request.second));
     return {};
   };
-  const status fault = request.kind == control::type::ping ? status() : context->regions.with(request.key, perform);
+  const status fault =
+      request.kind == control::type::ping ? status() : context->regions.with(request.key, perform);
   if (fault.value() < 0) fail(fault);  // A device copy failed, and later pieces might not.
   if (request.call == 0 || state.failed()) return;
   answer.variant = static_cast<std::uint8_t>(fault.value());

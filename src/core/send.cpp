@@ -4,8 +4,8 @@ namespace coucx::detail {
 namespace {
 
 // Credit is spent only when the call is made, since a cancellation can still come before it.
-auto send_call(send_kind kind, endpoint_state& endpoint, const envelope& to, std::size_t size, const_buffer data,
-               const iov_list* list = nullptr) {
+auto send_call(send_kind kind, endpoint_state& endpoint, const envelope& to, std::size_t size,
+               const_buffer data, const iov_list* list = nullptr) {
   return ucp_call(&endpoint, name_of(kind), data, [=, &endpoint, &to](ucp_request_param_t& param) {
     endpoint.outgoing(lane_of(kind)).spend(cost_of(kind, to, size));
     if (list == nullptr) return submit(kind, endpoint, to, data.data(), data.size(), param);
@@ -15,7 +15,8 @@ auto send_call(send_kind kind, endpoint_state& endpoint, const envelope& to, std
 }
 
 // More stream data than there is credit for goes in as many parts as it takes.
-task<status> send_in_parts(endpoint_state& endpoint, std::span<const const_buffer> pieces, semaphore::permit& turn) {
+task<status> send_in_parts(endpoint_state& endpoint, std::span<const const_buffer> pieces,
+                           semaphore::permit& turn) {
   flow& credit = endpoint.outgoing(lane::stream);
   const envelope nowhere;
   for (const const_buffer& piece : pieces) {
@@ -73,12 +74,14 @@ task<status> send_pieces(send_kind kind, endpoint_state& endpoint, const envelop
   block joined;
   if (pieces.size() != 1 && size <= short_message) {
     joined = block(size);
-    if (const status copied = gather(*endpoint.context, pieces, joined.data()); copied.failed()) co_return copied;
+    if (const status copied = gather(*endpoint.context, pieces, joined.data()); copied.failed())
+      co_return copied;
   }
   const bool contiguous = pieces.size() == 1 || size <= short_message;
   turn = {};  // The next sender is only queued, so this send still starts first.
-  auto call = send_call(kind, endpoint, to, size, pieces.size() == 1 ? pieces[0] : const_buffer(joined.bytes()),
-                        contiguous ? nullptr : &list);
+  auto call =
+      send_call(kind, endpoint, to, size, pieces.size() == 1 ? pieces[0] : const_buffer(joined.bytes()),
+                contiguous ? nullptr : &list);
   co_return co_await status_of(call);
 }
 

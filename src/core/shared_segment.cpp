@@ -26,13 +26,14 @@ shared_segment shared_segment::create(std::size_t size, std::uint64_t key) {
   shared_segment segment;
   segment.file_ = descriptor(::memfd_create("coucx", MFD_CLOEXEC | MFD_ALLOW_SEALING), what);
   const int fd = segment.file_.get();
-  struct stat file {};
+  struct stat file{};
   if (::ftruncate(fd, static_cast<off_t>(header_size + size)) != 0 || ::fcntl(fd, F_ADD_SEALS, seals) != 0 ||
       ::fstat(fd, &file) != 0) {
     raise_errno(what);
   }
   // The kernel charges a memfd only as it is touched. A private mapping asks it up front, as malloc would.
-  void* probe = ::mmap(nullptr, header_size + size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  void* probe =
+      ::mmap(nullptr, header_size + size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
   if (probe == MAP_FAILED) raise_errno(what);
   ::munmap(probe, header_size + size);
 
@@ -51,7 +52,7 @@ shared_segment shared_segment::attach(const segment_name& name, bool writable) n
            static_cast<std::uint64_t>(file.st_size) == header_size + name.size;
   };
   const std::string path = "/proc/" + std::to_string(name.process.pid) + "/fd/" + std::to_string(name.fd);
-  struct stat file {};
+  struct stat file{};
   // Look before opening: the number may by now name a device or a pipe.
   if (::stat(path.c_str(), &file) != 0 || !is_it(file)) return segment;
   const int fd = ::open(path.c_str(), (writable ? O_RDWR : O_RDONLY) | O_CLOEXEC | O_NONBLOCK | O_NOCTTY);
@@ -69,7 +70,8 @@ shared_segment::~shared_segment() {
   if (file_ && !origin_.inherited()) {
     revoke();
     // Frees the pages even while peers still map them.
-    ::fallocate(file_.get(), FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, header_size, static_cast<off_t>(name_.size));
+    ::fallocate(file_.get(), FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, header_size,
+                static_cast<off_t>(name_.size));
   }
   ::munmap(base_, header_size + name_.size);
 }

@@ -6,8 +6,8 @@ namespace coucx::detail {
 
 std::size_t stream_inbox::fill(stream_waiter& receiver, const_buffer bytes) noexcept {
   const std::size_t count = std::min(bytes.size(), receiver.into.size() - receiver.filled);
-  const status copied = owner_.context->copy({receiver.into.data() + receiver.filled, count, receiver.into.type()},
-                                             {bytes.data(), count});
+  const status copied = owner_.context->copy(
+      {receiver.into.data() + receiver.filled, count, receiver.into.type()}, {bytes.data(), count});
   if (copied.failed()) [[unlikely]] {
     receiver.finish(copied);
     return 0;
@@ -62,7 +62,8 @@ void stream_inbox::withdraw(stream_waiter& receiver, status why) noexcept {
   if (receiver.filled == 0 || (owner_.state.failed() && !owner_.inbox_readable)) return;
   auto* returned = new chunk(receiver.filled);
   returned->end = std::exchange(receiver.filled, 0);
-  owner_.context->copy(returned->storage.bytes(), {receiver.into.data(), returned->end, receiver.into.type()});
+  owner_.context->copy(returned->storage.bytes(),
+                       {receiver.into.data(), returned->end, receiver.into.type()});
   consumed_ -= static_cast<std::int64_t>(returned->end);
   if (chunks_.empty()) last_ = returned;
   chunks_.push_front(*returned);

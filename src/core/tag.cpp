@@ -19,7 +19,8 @@ class detachable_receive final : public transfer, public recycled {
     prepare(param);
     param.op_attr_mask |= UCP_OP_ATTR_FIELD_DATATYPE;
     param.datatype = datatype();
-    const auto callback = [](void* native, ucs_status_t code, const ucp_tag_recv_info_t* info, void* pointer) {
+    const auto callback = [](void* native, ucs_status_t code, const ucp_tag_recv_info_t* info,
+                             void* pointer) {
       auto& self = static_cast<detachable_receive&>(*static_cast<transfer*>(pointer));
       note_received(self.worker_, code, *info, self.info);
       self.unposted_ = self.unposted_ && code == UCS_ERR_CANCELED;
@@ -65,7 +66,8 @@ class detachable_receive final : public transfer, public recycled {
       calls.packed_size = [](void* self) { return static_cast<detachable_receive*>(self)->capacity_; };
       calls.unpack = [](void* pointer, std::size_t offset, const void* data, std::size_t size) {
         auto& self = *static_cast<detachable_receive*>(pointer);
-        return scatter(*self.worker_.context, {data, size}, self.pieces_, offset).ok() ? UCS_OK : UCS_ERR_IO_ERROR;
+        return scatter(*self.worker_.context, {data, size}, self.pieces_, offset).ok() ? UCS_OK
+                                                                                       : UCS_ERR_IO_ERROR;
       };
       calls.finish = [](void* /*self*/) {};
       ucp_datatype_t made = 0;
@@ -91,12 +93,14 @@ bool needs_detachable(const worker_state& worker, std::span<const mutable_buffer
 task<status> receive_detachably(tag_query query, std::span<const mutable_buffer> pieces, tag_info& info) {
   const ref worker(query.worker);
   const iov_list pins(pieces);
-  const std::unique_ptr<detachable_receive, detachable_receive::detach> receive(new detachable_receive(*worker, pieces));
+  const std::unique_ptr<detachable_receive, detachable_receive::detach> receive(
+      new detachable_receive(*worker, pieces));
   receive->post(query);
   if (receive->pending()) co_await status_of(receive->ended.wait("tag_recv"));
   receive->interrupt();
   if (receive->pending()) {
-    auto grace = with_timeout(worker->context->options.cancel_grace, as_result(receive->ended.wait("tag_recv")));
+    auto grace =
+        with_timeout(worker->context->options.cancel_grace, as_result(receive->ended.wait("tag_recv")));
     [[maybe_unused]] const auto ended = co_await shielded(std::move(grace));
   }
   info = receive->info;
@@ -135,7 +139,8 @@ void waiting_tag_recv::post() {
   ucp_request_param_t param;
   prepare(param, this);
   pieces_ != nullptr ? pieces_->describe(param) : owner_->describe_memory(param, into_);
-  const auto callback = [](void* native, ucs_status_t code, const ucp_tag_recv_info_t* found, void* self) noexcept {
+  const auto callback = [](void* native, ucs_status_t code, const ucp_tag_recv_info_t* found,
+                           void* self) noexcept {
     static_cast<waiting_tag_recv*>(self)->on_received(native, code, *found);
   };
   launched(post_tag_recv(query_, pieces_ != nullptr ? pieces_->data() : into_.data(),
@@ -145,7 +150,8 @@ void waiting_tag_recv::post() {
   if (pending() && owner_->poller == nullptr) abandon(owner_->state);
 }
 
-[[gnu::flatten]] void waiting_tag_recv::on_received(void* native, ucs_status_t code, const ucp_tag_recv_info_t& found) noexcept {
+[[gnu::flatten]] void waiting_tag_recv::on_received(void* native, ucs_status_t code,
+                                                    const ucp_tag_recv_info_t& found) noexcept {
   note_received(*query_.worker, code, found, info_);
   if (code == UCS_ERR_CANCELED && unposting_) [[unlikely]] {
     abandon(errc::cancelled);
@@ -191,7 +197,8 @@ task<tag_message> tag_recv_message(tag_query query) {
   const ref worker(query.worker);
   // Nothing may suspend between the probe and the receive, or another receive could take the message.
   const tag_info found = co_await tag_probe(query);
-  if (found.size > worker->context->options.max_message_size) fail(query, errc::message_too_large, "tag_recv");
+  if (found.size > worker->context->options.max_message_size)
+    fail(query, errc::message_too_large, "tag_recv");
   tag_message message;
   message.data.resize(found.size);
   message.tag = found.tag;

@@ -37,7 +37,8 @@ std::uint32_t number(const std::optional<std::string>& text, std::size_t otherwi
 void apply_tuned_defaults(config& settings) {
   // Comparing with UCX's default also respects a choice made in one of its configuration files.
   const std::string current = settings.to_string();
-  const auto general = [&](const std::string& name, const std::string& ucx_default, const std::string& value) {
+  const auto general = [&](const std::string& name, const std::string& ucx_default,
+                           const std::string& value) {
     if (!settings.get(name) && current.find("UCX_" + name + '=' + ucx_default) != std::string::npos) {
       settings.modify(name, value);
     }
@@ -78,8 +79,10 @@ void apply_tuned_defaults(config& settings) {
 }
 
 transport_settings transport_settings_of(const config& settings) {
-  return {number(chosen_for_shm(settings, "FIFO_SIZE")), number(chosen_for_shm(settings, "FIFO_ELEM_SIZE"), 128),
-          number(chosen_for_shm(settings, "SEG_SIZE"), 8256), number(chosen_for_tcp(settings, "TX_SEG_SIZE"), 8 << 10),
+  return {number(chosen_for_shm(settings, "FIFO_SIZE")),
+          number(chosen_for_shm(settings, "FIFO_ELEM_SIZE"), 128),
+          number(chosen_for_shm(settings, "SEG_SIZE"), 8256),
+          number(chosen_for_tcp(settings, "TX_SEG_SIZE"), 8 << 10),
           number(chosen_for_tcp(settings, "RX_SEG_SIZE"), 64 << 10)};
 }
 

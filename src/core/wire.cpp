@@ -31,7 +31,8 @@ std::size_t seal_prefix::check(magic wanted) const {
   if (kind != wanted) reject(wanted, "it is not one from coucx");
   if (version != protocol_version) {
     raise(errc::incompatible, "reading the " + name_of(wanted) + " (it has protocol version " +
-                                  std::to_string(version) + ", and we have " + std::to_string(protocol_version) + ')');
+                                  std::to_string(version) + ", and we have " +
+                                  std::to_string(protocol_version) + ')');
   }
   if (length > max_length) reject(wanted, "it is too long");
   return sizeof(seal_prefix) + length + sizeof(checksum);
@@ -93,7 +94,7 @@ process_id process_id::self() {
   static const checksum host = [] {
     std::string boot;
     std::ifstream("/proc/sys/kernel/random/boot_id") >> boot;
-    struct stat pids {};
+    struct stat pids{};
     // Without /proc no other process can be reached, so count as a host of our own.
     if (boot.empty() || ::stat("/proc/self/ns/pid", &pids) != 0) return static_cast<checksum>(random_id());
     return checksum_of(boot + std::to_string(pids.st_ino));

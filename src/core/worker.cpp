@@ -37,7 +37,8 @@ task<> worker::wait() {
 }
 
 std::string worker::to_string() const {
-  return detail::ucx::printed_by([native = state().native](FILE* stream) { ucp_worker_print_info(native, stream); });
+  return detail::ucx::printed_by(
+      [native = state().native](FILE* stream) { ucp_worker_print_info(native, stream); });
 }
 
 }  // namespace coucx

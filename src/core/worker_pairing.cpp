@@ -41,8 +41,8 @@ void worker_state::check_compatible(const address& peer) const {
   if (theirs.id == 0) return;
   const auto require = [](bool holds, const std::string& what, unsigned ours, unsigned peers) {
     if (holds) return;
-    raise(errc::incompatible,
-          "connecting (" + what + std::to_string(ours) + " here, and " + std::to_string(peers) + " in the peer)");
+    raise(errc::incompatible, "connecting (" + what + std::to_string(ours) + " here, and " +
+                                  std::to_string(peers) + " in the peer)");
   };
   const auto require_equal = [&](const std::string& what, unsigned ours, unsigned peers) {
     require(ours == peers, what, ours, peers);
@@ -54,10 +54,12 @@ void worker_state::check_compatible(const address& peer) const {
                 theirs.has(worker_profile::shared_fate) ? 1 : 0);
   const transport_settings& here = profile_.transport;
   const transport_settings& there = theirs.transport;
-  require(here.tcp_send_segment <= there.tcp_receive_segment, "UCX_TCP_TX_SEG_SIZE must fit the other's RX_SEG_SIZE: ",
-          here.tcp_send_segment, there.tcp_receive_segment);
-  require(there.tcp_send_segment <= here.tcp_receive_segment, "UCX_TCP_RX_SEG_SIZE must hold the other's TX_SEG_SIZE: ",
-          here.tcp_receive_segment, there.tcp_send_segment);
+  require(here.tcp_send_segment <= there.tcp_receive_segment,
+          "UCX_TCP_TX_SEG_SIZE must fit the other's RX_SEG_SIZE: ", here.tcp_send_segment,
+          there.tcp_receive_segment);
+  require(there.tcp_send_segment <= here.tcp_receive_segment,
+          "UCX_TCP_RX_SEG_SIZE must hold the other's TX_SEG_SIZE: ", here.tcp_receive_segment,
+          there.tcp_send_segment);
   if (!theirs.process.is_local() || !may_share_memory(profile_) || !may_share_memory(theirs)) return;
   require_equal("UCX_MM_FIFO_SIZE is ", here.fifo_size, there.fifo_size);
   require_equal("UCX_MM_FIFO_ELEM_SIZE is ", here.fifo_element_size, there.fifo_element_size);
@@ -66,7 +68,8 @@ void worker_state::check_compatible(const address& peer) const {
 
 ref<endpoint_state> worker_state::create_endpoint(const address& peer) {
   if (state.failed()) raise(state, "connecting through a worker that has stopped");
-  if (one_peer && had_endpoint_) raise(errc::invalid_argument, "making a second endpoint on a worker for one peer");
+  if (one_peer && had_endpoint_)
+    raise(errc::invalid_argument, "making a second endpoint on a worker for one peer");
   const worker_profile& theirs = peer.profile();
   const bool coucx_peer = theirs.id != 0;
   auto endpoint = make_ref<endpoint_state>(
@@ -74,7 +77,8 @@ ref<endpoint_state> worker_state::create_endpoint(const address& peer) {
   endpoint->peer_address = peer;
   if (coucx_peer) endpoint->ordinal = pairings_[theirs.id].next_ordinal++;
 
-  std::vector<std::byte> bytes = may_share_memory(profile_) && !peer.everywhere_.empty() ? peer.everywhere_ : peer.network_;
+  std::vector<std::byte> bytes =
+      may_share_memory(profile_) && !peer.everywhere_.empty() ? peer.everywhere_ : peer.network_;
   if (theirs.id == profile_.id) bytes = query_address(0);  // No other process writes to our queue.
   ucp_ep_params_t params{};
   params.field_mask = UCP_EP_PARAM_FIELD_REMOTE_ADDRESS;
@@ -105,7 +109,8 @@ void worker_state::make_spares_up_to(const address& peer, std::uint64_t ordinal)
   check_compatible(peer);
   pairing& pairs = pairings_[peer.profile().id];
   constexpr std::uint64_t max_gap = 1024;
-  if (peer.profile().id == 0 || ordinal > pairs.next_ordinal + max_gap) raise(errc::malformed, "pairing endpoints");
+  if (peer.profile().id == 0 || ordinal > pairs.next_ordinal + max_gap)
+    raise(errc::malformed, "pairing endpoints");
   while (pairs.next_ordinal <= ordinal) {
     auto spare = create_endpoint(peer);
     pairs.spares.emplace(spare->ordinal, spare);
@@ -116,7 +121,8 @@ ref<endpoint_state> worker_state::endpoint_paired_with(const address& peer, std:
   make_spares_up_to(peer, ordinal);
   auto& spares = pairings_[peer.profile().id].spares;
   const auto found = spares.find(ordinal);
-  if (found == spares.end()) raise(errc::refused, "pairing endpoints (two workers connected to each other at once)");
+  if (found == spares.end())
+    raise(errc::refused, "pairing endpoints (two workers connected to each other at once)");
   return claim(found->second);
 }
 
@@ -129,7 +135,8 @@ void worker_state::forget_spare(const endpoint_state& endpoint) noexcept {
 // peer then gets credit, served RMA and an answer to its close, as UCX's one-sided style expects.
 endpoint_state* worker_state::sender_of(const arrival& message) noexcept {
   if (const auto found = endpoints_.find(message.reply_to); found != endpoints_.end()) return found->second;
-  if (one_peer || message.id != control_am_id || message.reply_to == nullptr || message.rendezvous) return nullptr;
+  if (one_peer || message.id != control_am_id || message.reply_to == nullptr || message.rendezvous)
+    return nullptr;
   const auto hello = control::parse(message.header, message.size);
   if (!hello || hello->kind != control::type::hello) return nullptr;
   try {

@@ -20,17 +20,19 @@ void require_resources(const context_state& context, const reactor& loop) {
   } catch (const error&) {
     raise(errc::no_resources, "making a worker (too few file descriptors are left; see ulimit -n)");
   }
-  struct statvfs space {};
+  struct statvfs space{};
   if (context.shm_directory.empty() || ::statvfs(context.shm_directory.c_str(), &space) != 0) return;
   if (space.f_blocks > 0 && space.f_bavail * space.f_frsize < (std::size_t{2} << 20)) {
-    raise(errc::no_resources, "making a worker (" + context.shm_directory +
-                                  " has less than 2 MiB free; enlarge it, or set UCX_TLS=^sm to use the network)");
+    raise(errc::no_resources,
+          "making a worker (" + context.shm_directory +
+              " has less than 2 MiB free; enlarge it, or set UCX_TLS=^sm to use the network)");
   }
 }
 
 }  // namespace
 
-worker_state::worker_state(std::shared_ptr<reactor> driver, std::shared_ptr<context_state> owner, bool for_one_peer)
+worker_state::worker_state(std::shared_ptr<reactor> driver, std::shared_ptr<context_state> owner,
+                           bool for_one_peer)
     : one_peer(for_one_peer),
       receives_tags(includes(owner->options.features, feature::tag)),
       driver_(std::move(driver)),
@@ -41,14 +43,15 @@ worker_state::worker_state(std::shared_ptr<reactor> driver, std::shared_ptr<cont
   require_resources(*context, *loop);
 
   const unsigned version = ucx::version();
-  profile_ = {.id = random_id(),
-              .process = process_id::self(),
-              .transport = context->transport,
-              .ucx_major = static_cast<std::uint8_t>(version / 100),
-              .ucx_minor = static_cast<std::uint8_t>(version % 100),
-              .features = context->options.features,
-              .flags = static_cast<std::uint8_t>((one_peer ? worker_profile::one_peer : 0) |
-                                                 (context->options.shared_fate ? worker_profile::shared_fate : 0))};
+  profile_ = {
+      .id = random_id(),
+      .process = process_id::self(),
+      .transport = context->transport,
+      .ucx_major = static_cast<std::uint8_t>(version / 100),
+      .ucx_minor = static_cast<std::uint8_t>(version % 100),
+      .features = context->options.features,
+      .flags = static_cast<std::uint8_t>((one_peer ? worker_profile::one_peer : 0) |
+                                         (context->options.shared_fate ? worker_profile::shared_fate : 0))};
 
   ucp_worker_params_t params{};
   params.field_mask =
@@ -100,7 +103,8 @@ worker_state::~worker_state() {
   inbox_.clear();
   if (context->origin.inherited()) return;
   if (starved) {
-    log(log_level::warning, "leaking a worker whose shared memory ran out, since UCX would crash destroying it");
+    log(log_level::warning,
+        "leaking a worker whose shared memory ran out, since UCX would crash destroying it");
     [[maybe_unused]] const auto* kept = new std::shared_ptr(owner_);
     return;
   }
@@ -139,7 +143,8 @@ bool worker_state::restock() noexcept try {
   forget(ucp_tag_send_nbx(loopback, filler.data(), filler.size(), tag, &param));
   bool restocked = false;
   ucp_tag_recv_info_t info;
-  for (const auto limit = clock::now() + std::chrono::milliseconds(100); !restocked && clock::now() < limit;) {
+  for (const auto limit = clock::now() + std::chrono::milliseconds(100);
+       !restocked && clock::now() < limit;) {
     ucx_pool_exhausted = false;
     ucp_worker_progress(native);
     restocked = ucp_tag_probe_nb(native, tag, ~ucp_tag_t{0}, 0, &info) != nullptr;
@@ -236,7 +241,8 @@ void worker_state::enrol(endpoint_state& endpoint) {
   // What the peer sent before we had an endpoint to it.
   inbox_.for_each([&](am_queue& queue) {
     for (inbound& message : queue.messages()) {
-      if ((!one_peer && message.reply_to != endpoint.native) || message.now == inbound::stage::fetching) continue;
+      if ((!one_peer && message.reply_to != endpoint.native) || message.now == inbound::stage::fetching)
+        continue;
       am_taken(message);
       endpoint.receive(inbound_queue::take(message));
     }
@@ -249,8 +255,10 @@ void worker_state::strike_off(const endpoint_state& endpoint) noexcept {
   if (sole == &endpoint) sole = nullptr;
 }
 
-[[gnu::hot]] ucs_status_t worker_state::on_active_message(void* to, const void* header, std::size_t header_size, void* data,
-                                             std::size_t size, const ucp_am_recv_param_t* param) noexcept {
+[[gnu::hot]] ucs_status_t worker_state::on_active_message(void* to, const void* header,
+                                                          std::size_t header_size, void* data,
+                                                          std::size_t size,
+                                                          const ucp_am_recv_param_t* param) noexcept {
   const auto [worker, id] = *static_cast<const route*>(to);
   const auto has = [param](std::uint64_t flag) { return (param->recv_attr & flag) != 0; };
   const arrival message{id,
@@ -296,7 +304,8 @@ void worker_state::list_waits(std::vector<std::string_view>& names) const {
     if (!each.awaited_as().empty()) names.push_back(each.awaited_as());
   }
   for (const waiter& each : progressed.waiters()) names.push_back(each.name());
-  inbox_.for_each([&](const am_queue& queue) { names.insert(names.end(), queue.waiters().size(), "am_recv"); });
+  inbox_.for_each(
+      [&](const am_queue& queue) { names.insert(names.end(), queue.waiters().size(), "am_recv"); });
 }
 
 void worker_state::describe(std::vector<std::string>& lines) const {

@@ -29,7 +29,8 @@ event_loop::~event_loop() {
 }
 
 void event_loop::run_to_end(task<> main) {
-  if (main_scope_ != nullptr) detail::raise(errc::invalid_argument, "running an event loop from inside itself");
+  if (main_scope_ != nullptr)
+    detail::raise(errc::invalid_argument, "running an event loop from inside itself");
   reactor_->bind();
   detail::cancel_scope scope;
   bool ended = false;

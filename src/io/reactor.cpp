@@ -87,7 +87,8 @@ reactor& reactor::current() {
 }
 
 void reactor::bind() {
-  if (binding.loop && binding.loop.get() != this && binding.loop->owned_by_caller() && binding.loop->running_) {
+  if (binding.loop && binding.loop.get() != this && binding.loop->owned_by_caller() &&
+      binding.loop->running_) {
     raise(errc::invalid_argument, "using an event loop from inside another");
   }
   binding.loop = shared_from_this();
@@ -132,7 +133,8 @@ bool reactor::deliver_mail() {
     has_mail_ = false;
     while (!incoming_.empty()) delivering_.push_back(incoming_.front());
   }
-  if (delivering_.empty()) [[likely]] return false;
+  if (delivering_.empty()) [[likely]]
+    return false;
   for (int count = 0; count < 256 && !delivering_.empty(); ++count) {
     budget_left = turn_budget;
     const std::unique_ptr<mail> item(&delivering_.pop_front());
@@ -176,13 +178,15 @@ void reactor::poll() {
   }
   const bool ran = has_jobs();
   if (ran) run_turn();
-  if (has_mail_.load(std::memory_order_relaxed) || !delivering_.empty()) [[unlikely]] traffic |= deliver_mail();
+  if (has_mail_.load(std::memory_order_relaxed) || !delivering_.empty()) [[unlikely]]
+    traffic |= deliver_mail();
 
   // The clock is read after the jobs have run, when their answers are already on the way.
   if (!traffic && !ran && spinning_ && ++idle_steps_ % 16 != 0) return false;
   now_ = clock::now();
   if (traffic) note_traffic();
-  if (ran && !active_.empty()) begin_spin();  // A job that has just sent something is likely to get an answer.
+  if (ran && !active_.empty())
+    begin_spin();  // A job that has just sent something is likely to get an answer.
   if (timers_.next_due() <= now_) timers_.expire_until(now_);
   const bool waiting = !ran && now_ - last_traffic_ >= idle_tend_interval;
   if (now_ - last_tended_ >= (waiting ? idle_tend_interval : busy_tend_interval)) tend();

@@ -25,7 +25,7 @@ struct listener_slot {
 
 struct disposition {
   int users = 0;
-  struct sigaction previous {};
+  struct sigaction previous{};
 };
 
 constinit std::array<listener_slot, 64> slots;
@@ -51,7 +51,7 @@ bool catch_signal(listener_slot& slot, int signal) {
   if (signal < 1 || signal > max_signal || signal == SIGKILL || signal == SIGSTOP) return false;
   if ((slot.wanted.fetch_or(bit_of(signal)) & bit_of(signal)) != 0) return true;
   auto& entry = dispositions.at(static_cast<std::size_t>(signal));
-  struct sigaction action {};
+  struct sigaction action{};
   action.sa_handler = on_signal;
   action.sa_flags = SA_RESTART;
   return entry.users++ > 0 || ::sigaction(signal, &action, &entry.previous) == 0;
@@ -60,7 +60,8 @@ bool catch_signal(listener_slot& slot, int signal) {
 void vacate(listener_slot& slot) {
   for (int signal = 1; signal <= max_signal; ++signal) {
     auto& entry = dispositions.at(static_cast<std::size_t>(signal));
-    if ((slot.wanted & bit_of(signal)) != 0 && --entry.users == 0) ::sigaction(signal, &entry.previous, nullptr);
+    if ((slot.wanted & bit_of(signal)) != 0 && --entry.users == 0)
+      ::sigaction(signal, &entry.previous, nullptr);
   }
   slot.wanted = 0;
   while (handlers_running > 0) ::sched_yield();

@@ -80,7 +80,8 @@ int look_up(const std::string& host, std::uint16_t port, int flags, std::vector<
 }
 
 descriptor open_socket(const socket_address& address) {
-  return {::socket(address.native_handle()->sa_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0), "socket"};
+  return {::socket(address.native_handle()->sa_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0),
+          "socket"};
 }
 
 void set_option(int fd, int level, int name, long value) {
@@ -112,7 +113,9 @@ task<std::vector<socket_address>> resolve(std::string host, std::uint16_t port) 
   co_return future.get();
 }
 
-task<> until_ready(int fd, std::uint32_t events, std::string what) { co_await readiness_op(fd, events, what); }
+task<> until_ready(int fd, std::uint32_t events, std::string what) {
+  co_await readiness_op(fd, events, what);
+}
 
 task<tcp_socket> tcp_socket::connect(std::string host, std::uint16_t port) {
   const auto addresses = co_await resolve(host, port);
@@ -129,7 +132,8 @@ task<tcp_socket> tcp_socket::connect(std::string host, std::uint16_t port) {
     set_option(fd.get(), IPPROTO_TCP, TCP_NODELAY, 1);
     co_return tcp_socket(std::move(fd), address);
   }
-  throw error({failure, std::system_category()}, "connect to " + printable(host) + " port " + std::to_string(port));
+  throw error({failure, std::system_category()},
+              "connect to " + printable(host) + " port " + std::to_string(port));
 }
 
 tcp_socket tcp_socket::listen(const std::string& host, std::uint16_t port, bool share_port) {

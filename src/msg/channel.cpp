@@ -6,10 +6,14 @@ namespace coucx {
 namespace detail {
 
 channel_state::channel_state(endpoint_state& parent, am_id id, std::size_t max_message_size)
-    : endpoint(parent), sender(parent, id, max_message_size), receiver(parent, id, max_message_size), id_(id) {}
+    : endpoint(parent),
+      sender(parent, id, max_message_size),
+      receiver(parent, id, max_message_size),
+      id_(id) {}
 
 void channel_state::open() {
-  if (!endpoint.set_sink(id_, ref<am_sink>(this))) raise(errc::invalid_argument, "opening a channel for the second time");
+  if (!endpoint.set_sink(id_, ref<am_sink>(this)))
+    raise(errc::invalid_argument, "opening a channel for the second time");
   endpoint.attachments.push_back(*this);
   receiver.open();
   if (endpoint.state.failed()) on_failure();
@@ -26,8 +30,14 @@ void channel_state::drop_handle() noexcept {
 
 void channel_state::on_message(ref<inbound> arrived) noexcept {
   arrived->worker_pin = ref<requester>(endpoint.worker);
+  // Another core wrote the batch. Each length depends on the one before, so reading would miss line by line.
+  if (arrived->now == inbound::stage::complete && endpoint.same_host_transport) {
+    for (std::size_t at = 0; at < std::min<std::size_t>(arrived->size, 2048); at += 64)
+      __builtin_prefetch(arrived->data + at);
+  }
   const auto header = frame::parse(arrived->header(), arrived->size);
-  if (!header || (arrived->now != inbound::stage::complete && header->kind != frame::type::single)) [[unlikely]] {
+  if (!header || (arrived->now != inbound::stage::complete && header->kind != frame::type::single))
+      [[unlikely]] {
     endpoint.fail(errc::malformed);
     receiver.discard(std::move(arrived));
   } else if (header->sequenced()) [[likely]] {
@@ -77,7 +87,8 @@ task<> shut_down_channel(ref<endpoint_state> endpoint, channel_state* channel) {
 }  // namespace detail
 
 channel::channel(endpoint& over, channel_id id, const channel_options& options) : endpoint_(&over.state()) {
-  if (id > max_channel_id) detail::raise(errc::invalid_argument, "opening a channel (its id is above max_channel_id)");
+  if (id > max_channel_id)
+    detail::raise(errc::invalid_argument, "opening a channel (its id is above max_channel_id)");
   if (!endpoint_->speaks_coucx) detail::raise(errc::invalid_argument, "opening a channel", endpoint_->label);
   if (!endpoint_->supports(feature::am)) detail::raise(errc::feature_disabled, "opening a channel");
   const std::size_t limit =

@@ -20,22 +20,28 @@ frame::type kind_of(const inbound& arrived) noexcept {
   return kind;
 }
 
-bool is_uncopied_loan(const inbound& arrived) noexcept { return arrived.size == 0 && kind_of(arrived) == frame::type::loan; }
+bool is_uncopied_loan(const inbound& arrived) noexcept {
+  return arrived.size == 0 && kind_of(arrived) == frame::type::loan;
+}
 
-bool is_whole(const inbound& arrived) noexcept { return arrived.now == inbound::stage::complete && !is_uncopied_loan(arrived); }
+bool is_whole(const inbound& arrived) noexcept {
+  return arrived.now == inbound::stage::complete && !is_uncopied_loan(arrived);
+}
 
 }  // namespace
 
 channel_receiver::channel_receiver(endpoint_state& endpoint, am_id id, std::size_t max_message_size)
     : endpoint_(endpoint), id_(id), max_message_size_(std::min(max_message_size, std::size_t{1} << 60)) {
-  const auto size = static_cast<std::int64_t>(std::min(endpoint.context->options.receive_limit / 16, std::size_t{64} << 20));
+  const auto size = static_cast<std::int64_t>(
+      std::min(endpoint.context->options.receive_limit / 16, std::size_t{64} << 20));
   window_ = window(size);
   // The window may be overshot by a batch and by one large message.
   cap_ = size + channel_cost(max_batched) + channel_cost(std::max(max_message_size_, max_batched));
 }
 
 void channel_receiver::open() noexcept {
-  post_frame(endpoint_, id_, {.kind = frame::type::open, .first = window_.opening_grant(), .second = max_message_size_});
+  post_frame(endpoint_, id_,
+             {.kind = frame::type::open, .first = window_.opening_grant(), .second = max_message_size_});
 }
 
 void channel_receiver::receive(message_waiter& receiver) noexcept {
@@ -52,7 +58,8 @@ void channel_receiver::serve() noexcept {
     } else if (ended_.failed()) {
       if (receiver.pending()) receiver.finish(ended_);
     } else {
-      if (ordered_.empty() && std::exchange(asked_, false)) post_frame(endpoint_, id_, {.kind = frame::type::go});
+      if (ordered_.empty() && std::exchange(asked_, false))
+        post_frame(endpoint_, id_, {.kind = frame::type::go});
       return;
     }
   }

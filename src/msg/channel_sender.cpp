@@ -69,7 +69,8 @@ task<status> channel_sender::send(std::span<const const_buffer> pieces, pooled_b
     block staged;  // Only a copy from a device can fail, and must not leave half a message in the batch.
     if (!std::ranges::all_of(pieces, &const_buffer::on_host)) {
       staged = block(size);
-      if (const status copied = gather(*endpoint_.context, pieces, staged.data()); copied.failed()) co_return copied;
+      if (const status copied = gather(*endpoint_.context, pieces, staged.data()); copied.failed())
+        co_return copied;
     }
     std::byte* place = reserve(size);
     if (place == nullptr) {
@@ -90,7 +91,8 @@ task<status> channel_sender::send(std::span<const const_buffer> pieces, pooled_b
   const status admitted = co_await admit_large(size, turn);
   if (admitted.failed()) co_return admitted;
   turn = {};  // The next sender is only queued, so this send still starts first.
-  auto transfer = lendable() ? lend(pieces[0], std::move(owned)) : send_by_rendezvous(pieces, std::move(owned));
+  auto transfer =
+      lendable() ? lend(pieces[0], std::move(owned)) : send_by_rendezvous(pieces, std::move(owned));
   co_return co_await transfer;
 }
 
@@ -99,8 +101,10 @@ task<status> channel_sender::send(std::span<const const_buffer> pieces, pooled_b
 task<status> channel_sender::admit_large(std::size_t size, semaphore::permit& turn) {
   status outcome = co_await credit.admit(turn);
   if (outcome.ok()) flush();
-  while (outcome.ok() && credit.state().ok() && size <= max_message_size_ && size > peer_window_ && !may_exceed_window_) {
-    if (peer_window_ != 0 && !std::exchange(asked_, true)) post_frame(endpoint_, id_, {.kind = frame::type::ask});
+  while (outcome.ok() && credit.state().ok() && size <= max_message_size_ && size > peer_window_ &&
+         !may_exceed_window_) {
+    if (peer_window_ != 0 && !std::exchange(asked_, true))
+      post_frame(endpoint_, id_, {.kind = frame::type::ask});
     outcome = co_await status_of(credit.wait());
   }
   if (outcome.ok()) outcome = credit.state();
@@ -187,7 +191,8 @@ task<status> channel_sender::shut_down() {
 void channel_sender::finish(status why, bool failed) noexcept {
   flush();
   if (!std::exchange(ended_, true)) {
-    post_frame(endpoint_, id_, {.kind = frame::type::end, .sequence = sequence_++, .first = failed ? 1U : 0U});
+    post_frame(endpoint_, id_,
+               {.kind = frame::type::end, .sequence = sequence_++, .first = failed ? 1U : 0U});
   }
   credit.shut(why);
 }
@@ -204,7 +209,9 @@ void channel_sender::on_frame(const frame& header) noexcept {
       peer_window_ = header.first + flow::initial_credit;
       max_message_size_ = std::min<std::size_t>(max_message_size_, header.second);
       [[fallthrough]];
-    case frame::type::credit: credit.grant(header.first); break;
+    case frame::type::credit:
+      credit.grant(header.first);
+      break;
     case frame::type::stop:
       on_failure(errc::closed);
       recall_loans(errc::closed);
@@ -213,11 +220,14 @@ void channel_sender::on_frame(const frame& header) noexcept {
       may_exceed_window_ = std::exchange(asked_, false);
       credit.poke();
       break;
-    case frame::type::accept: lease_accepted_ = lease_ && lease_.live(); break;
+    case frame::type::accept:
+      lease_accepted_ = lease_ && lease_.live();
+      break;
     case frame::type::repaid:
       if (!loans_.empty()) std::unique_ptr<loan>(&loans_.pop_front())->repaid.notify_all();
       break;
-    default: break;
+    default:
+      break;
   }
   endpoint_.changed.notify_all();  // A close may be waiting for the loans.
 }

@@ -42,7 +42,8 @@ task<> rpc_client_state::read_replies() {
     }
     const auto header = next->pop_front<rpc_header>();
     pending_call* call = slot(header.call);
-    if (call == nullptr || call->id_ != header.call) [[unlikely]] continue;  // It was cancelled.
+    if (call == nullptr || call->id_ != header.call) [[unlikely]]
+      continue;  // It was cancelled.
     call->reply_ = std::move(*next);
     status result;
     if (header.code != 0) [[unlikely]] {
@@ -50,7 +51,8 @@ task<> rpc_client_state::read_replies() {
       for (const errc known : {errc::unknown_method, errc::message_too_large}) {
         if (header.code == static_cast<std::uint32_t>(known)) result = known;
       }
-    } else if (call->reply_size_ != pending_call::any_size && call->reply_size_ != call->reply_.size()) [[unlikely]] {
+    } else if (call->reply_size_ != pending_call::any_size && call->reply_size_ != call->reply_.size())
+        [[unlikely]] {
       result = errc::malformed;
     }
     call->answer(result);
@@ -95,7 +97,8 @@ void pending_call::abandon() noexcept {
 
 void pending_call::throw_reply() const {
   std::string context = client_ != nullptr ? client_->endpoint_->label : "";
-  if (status_ == errc::handler_failed) context += ", which says \"" + printable(reply_.text().substr(0, 1024)) + '"';
+  if (status_ == errc::handler_failed)
+    context += ", which says \"" + printable(reply_.text().substr(0, 1024)) + '"';
   raise(status_, "call to method " + std::to_string(method_), context);
 }
 

@@ -40,7 +40,9 @@ task<> reject_method(rpc_session& session, std::uint64_t call) {
 }  // namespace
 
 rpc_session::rpc_session(endpoint& peer, const rpc_options& options)
-    : calls(open_call_channel(peer, options)), cancellations(peer, options.channel + 1), sender(calls.state()->sender) {}
+    : calls(open_call_channel(peer, options)),
+      cancellations(peer, options.channel + 1),
+      sender(calls.state()->sender) {}
 
 task<> rpc_session::send_error(std::uint64_t call, errc code, std::exception_ptr failure) {
   if (ending) co_return;
@@ -62,14 +64,16 @@ task<> rpc_session::send_reply(std::uint64_t call, const_buffer payload) {
   const rpc_header header{call, 0};
   const status sent = co_await send_with_header(sender, header, payload);
   if (sent.ok()) co_return;
-  co_await send_error(call, sent == errc::message_too_large ? errc::message_too_large : errc::handler_failed, nullptr);
+  co_await send_error(call, sent == errc::message_too_large ? errc::message_too_large : errc::handler_failed,
+                      nullptr);
 }
 
 }  // namespace detail
 
 rpc_server::rpc_server(const rpc_options& options) : options_(options) {
   if (options.max_concurrent == 0 || options.channel >= max_channel_id) {
-    detail::raise(errc::invalid_argument, "making an rpc_server (it needs two channels, and max_concurrent of 1 or more)");
+    detail::raise(errc::invalid_argument,
+                  "making an rpc_server (it needs two channels, and max_concurrent of 1 or more)");
   }
 }
 
@@ -85,10 +89,12 @@ task<> rpc_server::read_calls(detail::rpc_session& session) {
   for (;;) {
     while (session.running >= options_.max_concurrent) co_await session.vacancy.wait("rpc_server::serve");
     message request = co_await session.calls.recv();
-    if (stopping_.is_set()) [[unlikely]] co_return;
+    if (stopping_.is_set()) [[unlikely]]
+      co_return;
     const auto header = request.pop_front<detail::rpc_header>();
     session.last_started = header.call;
-    if (!session.cancelled_early.empty() && detail::was_cancelled(session, header.call)) [[unlikely]] continue;
+    if (!session.cancelled_early.empty() && detail::was_cancelled(session, header.call)) [[unlikely]]
+      continue;
     if (method == nullptr || header.code != cached_id) {
       const auto found = methods_.find(cached_id = header.code);
       method = found != methods_.end() ? found->second.get() : nullptr;
@@ -109,7 +115,8 @@ task<> rpc_server::serve_until_drained(detail::rpc_session& session) {
 task<> rpc_server::serve(endpoint& peer) {
   detail::rpc_session session(peer, options_);
   const std::string name = peer.peer_name();
-  const auto served = co_await as_result(when_any(serve_until_drained(session), detail::read_cancellations(session)));
+  const auto served =
+      co_await as_result(when_any(serve_until_drained(session), detail::read_cancellations(session)));
   session.ending = true;
   session.handlers.cancel();
   co_await shielded(session.handlers.join());

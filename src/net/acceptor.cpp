@@ -57,7 +57,8 @@ class acceptor_state final : public counted {
 
   task<> listen() {
     for (;;) {
-      while (ready_.size() >= options_.backlog || (handshakes_ >= options_.max_handshakes && silent_.empty())) {
+      while (ready_.size() >= options_.backlog ||
+             (handshakes_ >= options_.max_handshakes && silent_.empty())) {
         co_await room_.wait("accept");
       }
       auto client = co_await as_result(socket_->accept());
@@ -94,10 +95,12 @@ class acceptor_state final : public counted {
     } catch (const std::exception& failure) {
       text = failure.what();
       const auto* ours = dynamic_cast<const error*>(&failure);
-      if (ours != nullptr && ours->code().category() == coucx_category()) why = static_cast<errc>(ours->code().value());
+      if (ours != nullptr && ours->code().category() == coucx_category())
+        why = static_cast<errc>(ours->code().value());
     }
     if (!text.empty()) {
-      log(why == errc::no_resources ? log_level::warning : log_level::info, "turned " + name + " away: " + text);
+      log(why == errc::no_resources ? log_level::warning : log_level::info,
+          "turned " + name + " away: " + text);
       send_refusal(client, why, text);
     }
     --handshakes_;
@@ -105,7 +108,8 @@ class acceptor_state final : public counted {
   }
 
   task<endpoint> shake_hands(tcp_socket& client) {
-    if (options_.admit && !options_.admit(client.address())) raise(errc::refused, "this address is not admitted");
+    if (options_.admit && !options_.admit(client.address()))
+      raise(errc::refused, "this address is not admitted");
     client.detect_silence(options_.connection.host_timeout);
     silent_client silent(client);
     silent_.push_back(silent);
@@ -143,13 +147,14 @@ class acceptor_state final : public counted {
 
 acceptor::acceptor(event_loop& loop, const context& ucx, const std::string& host, std::uint16_t port,
                    acceptor_options options)
-    : state_(detail::make_ref<detail::acceptor_state>(*loop.state(), detail::worker_source{loop.state(), ucx.state(), {}},
+    : state_(detail::make_ref<detail::acceptor_state>(*loop.state(),
+                                                      detail::worker_source{loop.state(), ucx.state(), {}},
                                                       host, port, std::move(options))) {}
 
 acceptor::acceptor(worker& local, const std::string& host, std::uint16_t port, acceptor_options options)
-    : state_(detail::make_ref<detail::acceptor_state>(*local.state().loop,
-                                                      detail::worker_source{{}, {}, detail::ref(&local.state())}, host,
-                                                      port, std::move(options))) {}
+    : state_(detail::make_ref<detail::acceptor_state>(
+          *local.state().loop, detail::worker_source{{}, {}, detail::ref(&local.state())}, host, port,
+          std::move(options))) {}
 
 acceptor::acceptor(acceptor&&) noexcept = default;
 acceptor& acceptor::operator=(acceptor&&) noexcept = default;

@@ -9,7 +9,8 @@ namespace {
 using namespace detail;
 using step = handshake_message::type;
 
-task<endpoint> shake_hands(worker_source workers, std::string host, std::uint16_t port, duration host_timeout) {
+task<endpoint> shake_hands(worker_source workers, std::string host, std::uint16_t port,
+                           duration host_timeout) {
   auto socket = co_await tcp_socket::connect(std::move(host), port);
   socket.detect_silence(host_timeout);
   const auto local = workers.get();
@@ -24,7 +25,8 @@ task<endpoint> shake_hands(worker_source workers, std::string host, std::uint16_
   co_return std::move(peer);
 }
 
-task<endpoint> connect_through(worker_source workers, std::string host, std::uint16_t port, connect_options options) {
+task<endpoint> connect_through(worker_source workers, std::string host, std::uint16_t port,
+                               connect_options options) {
   auto handshake = with_timeout(options.handshake_timeout,
                                 shake_hands(std::move(workers), std::move(host), port, options.host_timeout));
   co_return co_await handshake;

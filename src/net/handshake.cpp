@@ -20,7 +20,8 @@ handshake_message handshake_message::parse(const_buffer bytes) {
   return parsed;
 }
 
-task<> send_handshake(tcp_socket& socket, handshake_message::type kind, std::uint64_t number, const_buffer body) {
+task<> send_handshake(tcp_socket& socket, handshake_message::type kind, std::uint64_t number,
+                      const_buffer body) {
   const auto bytes = message_of(kind, number, body);
   co_await socket.write(bytes);
 }
@@ -41,7 +42,9 @@ task<handshake_message> expect_handshake(tcp_socket& socket, handshake_message::
     for (const errc known : {errc::incompatible, errc::no_resources}) {
       if (message.number == static_cast<std::uint64_t>(known)) why = known;
     }
-    raise(why, "handshake", socket.address().to_string() + ", which says \"" + printable(as_text(message.body).substr(0, 400)) + '"');
+    raise(why, "handshake",
+          socket.address().to_string() + ", which says \"" + printable(as_text(message.body).substr(0, 400)) +
+              '"');
   }
   if (message.kind != kind) raise(errc::malformed, "handshake", socket.address().to_string());
   co_return message;

@@ -28,8 +28,8 @@ struct introduction {
 
 bool is_an_ending(std::error_code code) {
   // A peer that is tearing a session down releases its region and drops its channels first.
-  return code == errc::peer_lost || code == errc::closed || code == errc::aborted || code == errc::timed_out ||
-         code == errc::region_released;
+  return code == errc::peer_lost || code == errc::closed || code == errc::aborted ||
+         code == errc::timed_out || code == errc::region_released;
 }
 
 task<> be_client(event_loop& loop, std::uint16_t port, std::uint32_t seed, bool bystander) {
@@ -57,7 +57,10 @@ task<> be_client(event_loop& loop, std::uint16_t port, std::uint32_t seed, bool 
 class server {
  public:
   server(event_loop& loop, std::uint32_t seed, std::uint64_t kills)
-      : door_(loop, ucx_, "127.0.0.1", 0), pool_(ucx_, {.limit = 64 << 20}), random_(seed), kills_left_(kills) {}
+      : door_(loop, ucx_, "127.0.0.1", 0),
+        pool_(ucx_, {.limit = 64 << 20}),
+        random_(seed),
+        kills_left_(kills) {}
 
   task<bool> run(unsigned clients) {
     task_group sessions;
@@ -91,17 +94,20 @@ class server {
     std::cout << "UCX " << ucx_version() << ": " << kills_ << " kills, " << stops_ << " stops, " << sessions_
               << " connections, " << checked_ << " messages checked by the server\n"
               << "hangs " << hangs_ << ", crashes " << crashes_ << ", wrong bytes " << wrong_bytes_
-              << ", errors seen by the bystander " << disturbances_ << ", leaked descriptors " << leaked_descriptors
-              << ", files left in /dev/shm " << leaked_files << ", heap growth " << (growth >> 10) << " KiB\n"
+              << ", errors seen by the bystander " << disturbances_ << ", leaked descriptors "
+              << leaked_descriptors << ", files left in /dev/shm " << leaked_files << ", heap growth "
+              << (growth >> 10) << " KiB\n"
               << "slowest report of a kill: " << slowest_ / 1ms << " ms\n";
-    co_return hangs_ + crashes_ + wrong_bytes_ + disturbances_ + leaked_descriptors + leaked_files == 0 && growth < (4 << 20);
+    co_return hangs_ + crashes_ + wrong_bytes_ + disturbances_ + leaked_descriptors + leaked_files == 0 &&
+        growth < (4 << 20);
   }
 
  private:
   /// Without what the recycler has cached.
   static std::size_t heap_in_use() {
     const auto info = ::mallinfo2();
-    const std::size_t cached = detail::this_recycler.room == 0 ? 0 : detail::recycler::capacity - detail::this_recycler.room;
+    const std::size_t cached =
+        detail::this_recycler.room == 0 ? 0 : detail::recycler::capacity - detail::this_recycler.room;
     return sanitized ? 1 : info.uordblks + info.hblkhd - cached;
   }
 
@@ -113,8 +119,8 @@ class server {
   }
 
   process launch(bool bystander) {
-    return process({own_path(), "--connect", std::to_string(door_.port()), "--seed", std::to_string(random_()),
-                    bystander ? "--bystander=1" : "--bystander=0"});
+    return process({own_path(), "--connect", std::to_string(door_.port()), "--seed",
+                    std::to_string(random_()), bystander ? "--bystander=1" : "--bystander=0"});
   }
 
   task<> torment() {
@@ -153,7 +159,8 @@ class server {
       const auto first = co_await peer.am_recv(0);
       client = value_from<introduction>(first.header());
       ++open_[client.pid];
-      const chaos::traffic_options options{static_cast<std::uint32_t>(random_()), true, client.bystander == 0};
+      const chaos::traffic_options options{static_cast<std::uint32_t>(random_()), true,
+                                           client.bystander == 0};
       co_await chaos::run_traffic(ucx_, pool_, peer, options, checked_);
     } catch (const chaos::wrong_bytes& failure) {
       std::cerr << "wrong bytes: " << failure.what() << '\n';

@@ -31,7 +31,12 @@ const_buffer contents(std::uint64_t family, std::uint64_t number) {
 class session {
  public:
   session(context& ucx, buffer_pool& pool, endpoint& peer, traffic_options options, std::uint64_t& checked)
-      : pool_(pool), peer_(peer), options_(options), random_(options.seed), checked_(checked), pipe_(peer),
+      : pool_(pool),
+        peer_(peer),
+        options_(options),
+        random_(options.seed),
+        checked_(checked),
+        pipe_(peer),
         client_(peer, {.channel = options.is_server ? 10U : 20U}),
         server_({.channel = options.is_server ? 20U : 10U}),
         heap_(largest + 8),
@@ -169,7 +174,8 @@ class session {
 
 }  // namespace
 
-task<> run_traffic(context& ucx, buffer_pool& pool, endpoint& peer, traffic_options options, std::uint64_t& checked) {
+task<> run_traffic(context& ucx, buffer_pool& pool, endpoint& peer, traffic_options options,
+                   std::uint64_t& checked) {
   session both_ways(ucx, pool, peer, options, checked);
   co_await both_ways.run();
 }

@@ -10,7 +10,8 @@ struct cuda : loop_test {
     int devices = 0;
     if (cudaGetDeviceCount(&devices) != cudaSuccess || devices == 0) GTEST_SKIP() << "there is no GPU";
     ASSERT_EQ(cudaFree(nullptr), cudaSuccess);  // UCX needs the thread to have a CUDA context.
-    if (context().to_string().find("cuda_copy") == std::string::npos) GTEST_SKIP() << "this UCX has no CUDA support";
+    if (context().to_string().find("cuda_copy") == std::string::npos)
+      GTEST_SKIP() << "this UCX has no CUDA support";
   }
 };
 

@@ -38,7 +38,8 @@ TEST(settings, the_users_choices_win_over_ours) {
 }
 
 TEST(settings, a_file_is_read_as_editors_save_it) {
-  const auto path = std::filesystem::temp_directory_path() / ("coucx-" + std::to_string(::getpid()) + ".conf");
+  const auto path =
+      std::filesystem::temp_directory_path() / ("coucx-" + std::to_string(::getpid()) + ".conf");
   std::ofstream(path) << "\xef\xbb\xbf# comment\r\n\r\n  UCX_TLS = \"tcp\" \r\nRNDV_THRESH=8k";
   config settings;
   settings.load(path);
@@ -57,7 +58,8 @@ void check_serialised(const bytes& good) {
   for (int i = 0; i < 500; ++i) {
     bytes bad = good;
     if (i % 2 == 0) bad.resize((good.size() + 1 + (random() % good.size())) % (good.size() + 9));
-    if (bad.size() == good.size()) bad.at(random() % bad.size()) ^= static_cast<std::byte>(1 << (random() % 8));
+    if (bad.size() == good.size())
+      bad.at(random() % bad.size()) ^= static_cast<std::byte>(1 << (random() % 8));
     const auto code = thrown_by([&] { return Value::parse(bad); }).first;
     EXPECT_TRUE(code == errc::malformed || code == errc::incompatible);
   }
@@ -142,11 +144,11 @@ void destroy_in_order(std::string_view transport, const std::array<std::size_t, 
   auto memory = local_memory::allocate(*ucx, 4096);
   remote_memory remote(self, memory.descriptor());
   channel pipe(self);
-  auto held = loop->run(when_all(self.am_send(1, {}, memory), self.am_recv(1), pipe.send(memory), pipe.recv()));
-  const std::array<std::function<void()>, 6> destroy{[&] { loop.reset(); }, [&] { ucx.reset(); },
-                                                     [&] { local.reset(); }, [&] { self = {}; },
-                                                     [&] { memory = {}; },
-                                                     [&] { remote = {}, pipe = {}, held = {}; }};
+  auto held =
+      loop->run(when_all(self.am_send(1, {}, memory), self.am_recv(1), pipe.send(memory), pipe.recv()));
+  const std::array<std::function<void()>, 6> destroy{
+      [&] { loop.reset(); }, [&] { ucx.reset(); }, [&] { local.reset(); },
+      [&] { self = {}; },    [&] { memory = {}; }, [&] { remote = {}, pipe = {}, held = {}; }};
   for (const std::size_t which : order) destroy.at(which)();
 }
 
@@ -155,7 +157,8 @@ TEST(handle, every_order_of_destruction_is_safe_and_silent) {
   std::array<std::size_t, 6> order{0, 1, 2, 3, 4, 5};
   destroy_in_order("shm", order);
   const std::size_t descriptors = open_descriptors();
-  for (int i = 0; std::ranges::next_permutation(order).found; ++i) destroy_in_order(i % 2 == 0 ? "shm" : "tcp", order);
+  for (int i = 0; std::ranges::next_permutation(order).found; ++i)
+    destroy_in_order(i % 2 == 0 ? "shm" : "tcp", order);
   EXPECT_EQ(open_descriptors(), descriptors);
   EXPECT_EQ(take_complaints(), std::vector<std::string>());
 }
@@ -173,7 +176,8 @@ TRANSPORT_TEST(handles, destroying_everything_cancels_waiters_and_prints_nothing
       auto [a, b] = co_await connected();
       worker shared(loop, ucx);
       channel pipe(b);
-      co_await when_all(a.tag_send(text, 7), a.tag_send(std::span(large).first(20 * kib), 7), a.am_send(7, {}, text));
+      co_await when_all(a.tag_send(text, 7), a.tag_send(std::span(large).first(20 * kib), 7),
+                        a.am_send(7, {}, text));
       waiters.spawn(error_of(a.tag_send(large, 7)));
       waiters.spawn(error_of(a.am_send(7, {}, large)));
       waiters.spawn(error_of(b.tag_recv(text, 1)), note);

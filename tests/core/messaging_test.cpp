@@ -8,7 +8,8 @@ using streams = transport_test;
 using active_messages = transport_test;
 
 // On both sides of each protocol's threshold.
-constexpr std::array<std::size_t, 12> sizes{0, 1, 7, 400, 401, 600, 8191, 8300, (60 * kib) - 1, 60 * kib, mib + 3, 8 * mib};
+constexpr std::array<std::size_t, 12> sizes{
+    0, 1, 7, 400, 401, 600, 8191, 8300, (60 * kib) - 1, 60 * kib, mib + 3, 8 * mib};
 
 std::array<const_buffer, 4> split(const bytes& whole) {
   const const_buffer all(whole);
@@ -25,7 +26,8 @@ TRANSPORT_TEST(tags, every_size_arrives_whole_in_pieces_and_unannounced) {
   for (const std::size_t size : sizes) {
     const bytes sent = pattern(size, size);
     bytes got(size);
-    const auto [none, info] = co_await when_all(a.tag_send(sent, all_tag_bits), b.tag_recv(got, all_tag_bits));
+    const auto [none, info] =
+        co_await when_all(a.tag_send(sent, all_tag_bits), b.tag_recv(got, all_tag_bits));
     EXPECT_EQ(info.size, size);
     EXPECT_TRUE(same(got, sent)) << size;
 
@@ -106,7 +108,8 @@ TRANSPORT_TEST(streams, random_writes_reads_and_timeouts_keep_every_byte) {
   }
   bytes got(sent.size());
   for (std::size_t at = 0; at < got.size();) {
-    const auto room = std::span(got).subspan(at, std::min<std::size_t>(random() % (1U << (random() % 22)), got.size() - at));
+    const auto room = std::span(got).subspan(
+        at, std::min<std::size_t>(random() % (1U << (random() % 22)), got.size() - at));
     auto receive = random() % 2 == 0 ? b.stream_recv(room) : b.stream_recv_exactly(room);
     const auto count = co_await with_timeout(1us * (random() % 300), as_result(std::move(receive)));
     EXPECT_TRUE(count || count.error() == errc::timed_out);
@@ -170,7 +173,8 @@ TRANSPORT_TEST(active_messages, early_ones_wait_in_order_and_can_be_answered) {
   task_group sender;
   const bytes large = pattern(mib);
   const std::array numbers{0, 1, 2, 3, 4, 5};
-  for (const int& i : numbers) sender.spawn(a.am_send(9, bytes_of(i), i % 2 == 0 ? const_buffer(large) : const_buffer()));
+  for (const int& i : numbers)
+    sender.spawn(a.am_send(9, bytes_of(i), i % 2 == 0 ? const_buffer(large) : const_buffer()));
   co_await sleep_for(10ms);
   for (const int i : numbers) {
     result<am_message> got = make_error_code(errc::timed_out);
@@ -237,9 +241,10 @@ TRANSPORT_TEST(tags, registered_and_pooled_memory_work_in_every_family) {
     auto by_stream = a.stream_send(filled());
     auto by_am = a.am_send(1, {}, filled());
     EXPECT_EQ(pool.stats().used_buffers, 4U);
-    const auto got = co_await when_all(std::move(by_tag), std::move(by_stream), std::move(by_am), b.tag_recv_message(1),
-                                       b.stream_recv_exactly(room), b.am_recv(1));
-    EXPECT_TRUE(same(std::get<3>(got).data, sent) && same(room, sent) && same(std::get<5>(got).payload(), sent));
+    const auto got = co_await when_all(std::move(by_tag), std::move(by_stream), std::move(by_am),
+                                       b.tag_recv_message(1), b.stream_recv_exactly(room), b.am_recv(1));
+    EXPECT_TRUE(same(std::get<3>(got).data, sent) && same(room, sent) &&
+                same(std::get<5>(got).payload(), sent));
   }
   pool.check_leaks();
 }

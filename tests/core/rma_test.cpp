@@ -18,9 +18,11 @@ struct remote_access : transport_test {
       acceptor entrance(loop, shared, "127.0.0.1", 0);
       auto [a, b] = co_await when_all(connect(loop, shared, "127.0.0.1", entrance.port()), entrance.accept());
       for (const bool allocated : {false, true}) {
-        SCOPED_TRACE(std::string(allocated ? "allocated" : "registered") + (shared_fate ? ", shared fate" : ""));
+        SCOPED_TRACE(std::string(allocated ? "allocated" : "registered") +
+                     (shared_fate ? ", shared fate" : ""));
         bytes heap(2 * mib);
-        auto memory = allocated ? local_memory::allocate(shared, heap.size(), rights) : local_memory(shared, heap, rights);
+        auto memory = allocated ? local_memory::allocate(shared, heap.size(), rights)
+                                : local_memory(shared, heap, rights);
         remote_memory remote(a, memory_descriptor::parse(memory.descriptor().serialise()));
         const rma_path unmapped = shared_fate ? rma_path::native : rma_path::served;
         EXPECT_EQ(remote.path(), allocated && over_shm() ? rma_path::mapped : unmapped);
@@ -153,7 +155,8 @@ TRANSPORT_TEST(remote_access, atomics_from_mapped_and_served_peers_add_up) {
   std::vector<process> children;
   std::vector<endpoint> peers;
   for (const char* transport : {"shm", "tcp", "shm"}) {
-    children.emplace_back(std::vector<std::string>{own_path(), "--role", "add_a_thousand", transport, std::to_string(door.port()), "0"});
+    children.emplace_back(std::vector<std::string>{own_path(), "--role", "add_a_thousand", transport,
+                                                   std::to_string(door.port()), "0"});
     peers.push_back(co_await door.accept());
   }
   for (auto& each : peers) co_await each.tag_send(described, 0);

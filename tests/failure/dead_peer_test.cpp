@@ -85,7 +85,8 @@ TRANSPORT_TEST(dead_peers, every_pending_and_later_operation_fails_within_a_seco
     int expected = 0;
     const auto add = [&](auto op) {
       ++expected;
-      pending.spawn(error_of(std::move(op)), [&](std::error_code code) { lost += code == errc::peer_lost ? 1 : 0; });
+      pending.spawn(error_of(std::move(op)),
+                    [&](std::error_code code) { lost += code == errc::peer_lost ? 1 : 0; });
     };
     for (int i = 0; i < 4; ++i) add(peer.tag_send(large, 1));
     add(peer.stream_send(large));
@@ -120,7 +121,8 @@ TRANSPORT_TEST(dead_peers, a_sender_killed_in_mid_transfer_harms_nobody_else) {
     const auto child = start("send_tags", size);
     auto peer = co_await door.accept();
     task_group reader;
-    reader.spawn(error_of(receive_for_ever(peer, size)), [](std::error_code code) { EXPECT_EQ(code, errc::peer_lost); });
+    reader.spawn(error_of(receive_for_ever(peer, size)),
+                 [](std::error_code code) { EXPECT_EQ(code, errc::peer_lost); });
     co_await sleep_for(30ms);
     child.signal(SIGKILL);
     co_await with_timeout(1s, reader.join());
@@ -177,7 +179,8 @@ TRANSPORT_TEST(dead_peers, the_target_survives_a_requester_that_dies) {
   auto peer = co_await door.accept();
   co_await peer.tag_send(described, 0);
   siginfo_t info{};
-  ::waitid(P_PID, static_cast<id_t>(child.pid()), &info, WEXITED | WNOWAIT);  // We answer only after its death.
+  ::waitid(P_PID, static_cast<id_t>(child.pid()), &info,
+           WEXITED | WNOWAIT);  // We answer only after its death.
   const std::error_code reason = co_await with_timeout(1s, peer.closed());
   EXPECT_EQ(reason, errc::peer_lost);
 }
@@ -198,7 +201,8 @@ TRANSPORT_TEST(dead_peers, deadlines_hold_against_a_stopped_peer_and_buffers_com
     if (kind == 2) EXPECT_FAILS(errc::timed_out, with_timeout(20ms, peer.put(part, remote)));
     if (kind == 3) EXPECT_FAILS(errc::timed_out, with_timeout(20ms, peer.get(part, remote)));
     if (kind == 4) EXPECT_FAILS(errc::timed_out, with_timeout(20ms, pipe.send(part.slice(0, mib))));
-    if (kind == 5) EXPECT_FAILS(errc::timed_out, when_all(as_result(peer.am_send(1, {}, part)), peer.close(20ms)));
+    if (kind == 5)
+      EXPECT_FAILS(errc::timed_out, when_all(as_result(peer.am_send(1, {}, part)), peer.close(20ms)));
     if (kind == 6) task_group().spawn(peer.tag_send(data.view, 1));  // Destroyed in mid-await.
     EXPECT_LT(clock::now() - started, 1500ms);
     data.revoke();

@@ -31,7 +31,8 @@ task<> read_a_thousand(endpoint& peer, channel& pipe) {
   for (int i = 0; i < 1000; ++i) {
     const bytes data = pattern(static_cast<std::size_t>(i) * 3, static_cast<std::uint64_t>(i));
     bytes streamed(data.size());
-    const auto got = co_await when_all(peer.tag_recv_message(1), peer.am_recv(1), pipe.recv(), peer.stream_recv_exactly(streamed));
+    const auto got = co_await when_all(peer.tag_recv_message(1), peer.am_recv(1), pipe.recv(),
+                                       peer.stream_recv_exactly(streamed));
     EXPECT_TRUE(same(std::get<0>(got).data, data) && same(std::get<1>(got).payload(), data) &&
                 std::get<2>(got).as<int>() == i && same(streamed, data));
   }
@@ -64,7 +65,8 @@ TRANSPORT_TEST(processes, dropping_an_endpoint_is_never_taken_for_a_close) {
 
 task<> flood(endpoint& peer, std::size_t family, std::size_t size) {
   const bytes data(size);
-  const std::array<const_buffer, 2> pieces{std::span(data).first(size / 2), std::span(data).subspan(size / 2)};
+  const std::array<const_buffer, 2> pieces{std::span(data).first(size / 2),
+                                           std::span(data).subspan(size / 2)};
   for (;;) {
     if (family == 0) co_await peer.tag_send(data, 1);
     if (family == 1) co_await peer.tag_send(pieces, 1);

@@ -67,7 +67,8 @@ ROLE(open_many) {
   worker shared(loop, ucx);
   std::vector<endpoint> peers;
   while (peers.size() < argument) {
-    auto connecting = argument % 2 == 1 ? connect(shared, "127.0.0.1", port) : connect(loop, ucx, "127.0.0.1", port);
+    auto connecting =
+        argument % 2 == 1 ? connect(shared, "127.0.0.1", port) : connect(loop, ucx, "127.0.0.1", port);
     peers.push_back(co_await connecting);
   }
   for (auto& each : peers) co_await echo_once(each);

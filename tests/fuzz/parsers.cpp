@@ -52,7 +52,8 @@ void control_message(const_buffer input) {
   mutable_buffer bytes;
   if (locate(*message, payload.size(), region, bytes).failed()) return;
   require(message->kind != control::type::put || bytes.size() == payload.size());
-  require(message->kind != control::type::atomic || reinterpret_cast<std::uintptr_t>(bytes.data()) % bytes.size() == 0);
+  require(message->kind != control::type::atomic ||
+          reinterpret_cast<std::uintptr_t>(bytes.data()) % bytes.size() == 0);
   std::memset(bytes.data(), 1, bytes.size());
 }
 

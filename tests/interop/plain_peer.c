@@ -12,7 +12,15 @@
 #include <string.h>
 #include <ucp/api/ucp.h>
 
-enum { room = 4 << 20, region_size = 4096, rounds = 4, tag_data = 1, tag_region = 2, tag_done = 3, am_id = 5 };
+enum {
+  room = 4 << 20,
+  region_size = 4096,
+  rounds = 4,
+  tag_data = 1,
+  tag_region = 2,
+  tag_done = 3,
+  am_id = 5
+};
 
 struct region_offer {
   uint64_t address;
@@ -75,7 +83,8 @@ static void on_error(void* unused, ucp_ep_h endpoint, ucs_status_t status) {
 }
 
 static void send_active_message(size_t size) {
-  const ucp_request_param_t with_sender = {.op_attr_mask = UCP_OP_ATTR_FIELD_FLAGS, .flags = UCP_AM_SEND_FLAG_REPLY};
+  const ucp_request_param_t with_sender = {.op_attr_mask = UCP_OP_ATTR_FIELD_FLAGS,
+                                           .flags = UCP_AM_SEND_FLAG_REPLY};
   finish(ucp_am_send_nbx(peer, am_id, am_header, am_header_size, buffer, size, &with_sender));
 }
 
@@ -83,7 +92,8 @@ static void echo_once(void) {
   size_t size = receive_tag(buffer, room, tag_data);
   finish(ucp_tag_send_nbx(peer, buffer, size, tag_data, &plain));
 
-  const ucp_request_param_t whole = {.op_attr_mask = UCP_OP_ATTR_FIELD_FLAGS, .flags = UCP_STREAM_RECV_FLAG_WAITALL};
+  const ucp_request_param_t whole = {.op_attr_mask = UCP_OP_ATTR_FIELD_FLAGS,
+                                     .flags = UCP_STREAM_RECV_FLAG_WAITALL};
   size_t received = 0;
   finish(ucp_stream_recv_nbx(peer, buffer, size, &received, &whole));
   finish(ucp_stream_send_nbx(peer, buffer, size, &plain));
@@ -95,9 +105,10 @@ static void echo_once(void) {
 }
 
 static void trade_regions(ucp_context_h context) {
-  const ucp_mem_map_params_t mapping = {.field_mask = UCP_MEM_MAP_PARAM_FIELD_ADDRESS | UCP_MEM_MAP_PARAM_FIELD_LENGTH,
-                                        .address = region,
-                                        .length = region_size};
+  const ucp_mem_map_params_t mapping = {
+      .field_mask = UCP_MEM_MAP_PARAM_FIELD_ADDRESS | UCP_MEM_MAP_PARAM_FIELD_LENGTH,
+      .address = region,
+      .length = region_size};
   ucp_mem_h memory = NULL;
   void* key = NULL;
   size_t key_size = 0;
@@ -121,20 +132,24 @@ static void trade_regions(ucp_context_h context) {
 int main(int argc, char** argv) {
   if (argc < 2) return 2;
   ucp_context_h context = NULL;
-  const ucp_params_t wanted = {.field_mask = UCP_PARAM_FIELD_FEATURES,
-                               .features = UCP_FEATURE_TAG | UCP_FEATURE_STREAM | UCP_FEATURE_AM | UCP_FEATURE_RMA};
+  const ucp_params_t wanted = {
+      .field_mask = UCP_PARAM_FIELD_FEATURES,
+      .features = UCP_FEATURE_TAG | UCP_FEATURE_STREAM | UCP_FEATURE_AM | UCP_FEATURE_RMA};
   check(ucp_init(&wanted, NULL, &context));
   const ucp_worker_params_t defaults = {0};
   check(ucp_worker_create(context, &defaults, &worker));
   const ucp_am_handler_param_t handler = {
-      .field_mask = UCP_AM_HANDLER_PARAM_FIELD_ID | UCP_AM_HANDLER_PARAM_FIELD_CB, .id = am_id, .cb = on_message};
+      .field_mask = UCP_AM_HANDLER_PARAM_FIELD_ID | UCP_AM_HANDLER_PARAM_FIELD_CB,
+      .id = am_id,
+      .cb = on_message};
   check(ucp_worker_set_am_recv_handler(worker, &handler));
 
   const struct sockaddr_in server = {.sin_family = AF_INET,
                                      .sin_port = htons((uint16_t)strtoul(argv[1], NULL, 10)),
                                      .sin_addr = {htonl(INADDR_LOOPBACK)}};
   const ucp_ep_params_t params = {.field_mask = UCP_EP_PARAM_FIELD_FLAGS | UCP_EP_PARAM_FIELD_SOCK_ADDR |
-                                                UCP_EP_PARAM_FIELD_ERR_HANDLING_MODE | UCP_EP_PARAM_FIELD_ERR_HANDLER,
+                                                UCP_EP_PARAM_FIELD_ERR_HANDLING_MODE |
+                                                UCP_EP_PARAM_FIELD_ERR_HANDLER,
                                   .flags = UCP_EP_PARAMS_FLAGS_CLIENT_SERVER,
                                   .err_mode = UCP_ERR_HANDLING_MODE_PEER,
                                   .err_handler = {on_error, NULL},

@@ -24,7 +24,8 @@ TRANSPORT_TEST(plain_peers, a_c_program_exchanges_tags_streams_active_messages_a
 
   const auto offer = co_await local.tag_recv_message(2);
   const auto where = value_from<std::uint64_t>(std::span(offer.data).first(8));
-  const remote_memory theirs(peer, memory_descriptor::from_native(where, 4096, std::span(offer.data).subspan(8)));
+  const remote_memory theirs(peer,
+                             memory_descriptor::from_native(where, 4096, std::span(offer.data).subspan(8)));
   const bytes half = pattern(2048);
   bytes back(half.size());
   co_await peer.put(half, theirs, 100);

@@ -14,7 +14,8 @@ namespace {
 
 using runtimes = transport_test;
 
-INSTANTIATE_TEST_SUITE_P(, runtimes, ::testing::Values("shm", "tcp"), [](const auto& each) { return each.param; });
+INSTANTIATE_TEST_SUITE_P(, runtimes, ::testing::Values("shm", "tcp"),
+                         [](const auto& each) { return each.param; });
 
 ROLE(echo_with_pauses) {
   for (int i = 0; i < 2000; ++i) {
@@ -30,7 +31,8 @@ asio::awaitable<void> converse(asio_driver& driver, acceptor& door) {
   auto peer = co_await driver.async(door.accept(), asio::use_awaitable);
   int got = 0;
   asio::steady_timer timer(co_await asio::this_coro::executor, 5ms);
-  auto race = driver.async(peer.tag_recv(bytes_of(got), 1), asio::use_awaitable) || timer.async_wait(asio::use_awaitable);
+  auto race = driver.async(peer.tag_recv(bytes_of(got), 1), asio::use_awaitable) ||
+              timer.async_wait(asio::use_awaitable);
   const auto winner = co_await std::move(race);
   EXPECT_EQ(winner.index(), 1U);
   EXPECT_EQ(peer.counters().pending_operations, 0U);
@@ -124,7 +126,8 @@ TRANSPORT_TEST(runtimes, a_foreign_coroutine_destroyed_in_mid_await_leaves_nothi
   await_with_own_buffer([&](bytes& room) { return client.call(1, room); });
   EXPECT_EQ(b.counters().pending_operations, 1U);  // The RPC client's reader.
   co_await when_all(a.tag_send("x"sv, 1), a.stream_send("x"sv), a.am_send(1, {}, {}), sleep_for(10ms));
-  const auto kept = await_with_own_buffer([&](bytes& room) { return when_all(b.tag_recv(room, 1), b.am_recv(1)); });
+  const auto kept =
+      await_with_own_buffer([&](bytes& room) { return when_all(b.tag_recv(room, 1), b.am_recv(1)); });
   co_await eventually([&] { return kept.frame.done(); });
 
   await_with_own_buffer([&](bytes& room) { return b.tag_send(room, 1); });

@@ -21,7 +21,8 @@ LOOP_TEST(loops, random_timers_fire_in_order_and_cancelled_ones_never) {
   task_group kept;
   task_group cancelled;
   const auto start = clock::now() + 20ms;
-  for (int i = 0; i < 1000; ++i) (i % 2 == 0 ? kept : cancelled).spawn(note_at(start + 1us * (random() % 20000), fired));
+  for (int i = 0; i < 1000; ++i)
+    (i % 2 == 0 ? kept : cancelled).spawn(note_at(start + 1us * (random() % 20000), fired));
   cancelled.cancel();
   co_await when_all(kept.join(), cancelled.join());
   EXPECT_EQ(fired.size(), 500U);

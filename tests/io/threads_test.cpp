@@ -111,7 +111,9 @@ TRANSPORT_TEST(threaded, one_context_serves_clients_on_a_loop_for_each_thread) {
   std::array<loop_thread, 2> servers;
   for (std::size_t i = 0; i < servers.size(); ++i) {
     event_loop& there = servers.at(i).loop;
-    there.post([&, i] { there.spawn(count_clients(there, ucx, port, counter, listening, served.at(i)), [](result<>) {}); });
+    there.post([&, i] {
+      there.spawn(count_clients(there, ucx, port, counter, listening, served.at(i)), [](result<>) {});
+    });
   }
   co_await eventually([&] { return listening == 2; });
   placeholder.reset();

@@ -26,7 +26,8 @@ task<> send_at_random(channel& pipe, buffer_pool& pool, std::size_t id, std::deq
   for (int i = 0; i < 400; ++i) {
     const std::size_t size = random_size(random);
     const bytes data = message_for(id, size);
-    const std::array<const_buffer, 2> pieces{std::span(data).first(size / 2), std::span(data).subspan(size / 2)};
+    const std::array<const_buffer, 2> pieces{std::span(data).first(size / 2),
+                                             std::span(data).subspan(size / 2)};
     auto pooled = co_await pool.acquire(data.size());
     std::ranges::copy(data, pooled.data());
     const duration limit = 1us * (random() % 2 == 0 ? random() % 200 : 60'000'000);
@@ -155,7 +156,8 @@ TRANSPORT_TEST(channels, frames_that_lanes_reorder_are_put_back_in_order) {
   for (const std::uint32_t sequence : {2U, 0U, 3U, 1U}) {
     auto carrier = std::make_unique<detail::parcel>();
     carrier->payload = detail::block(3);
-    std::ranges::copy(std::array{std::byte{1}, std::byte{0}, static_cast<std::byte>(sequence)}, carrier->payload.data());
+    std::ranges::copy(std::array{std::byte{1}, std::byte{0}, static_cast<std::byte>(sequence)},
+                      carrier->payload.data());
     const const_buffer batch = carrier->payload.bytes();
     const detail::frame header{.sequence = sequence};
     a.state().post(detail::first_channel_am_id, header.bytes(), batch, std::move(carrier));

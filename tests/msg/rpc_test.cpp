@@ -52,7 +52,8 @@ task<> echo_at_random(rpc_client& client, unsigned seed) {
   std::mt19937 random(seed);
   for (int i = 0; i < 100; ++i) {
     const bytes request = pattern(random() % (1U << (random() % 19)), random());
-    const duration limit = 1us * (random() % 3 == 0 && request.size() < 50 * kib ? random() % 200 : 60'000'000);
+    const duration limit =
+        1us * (random() % 3 == 0 && request.size() < 50 * kib ? random() % 200 : 60'000'000);
     const auto reply = co_await with_timeout(limit, as_result(client.call(echo, request)));
     EXPECT_TRUE(reply ? same(*reply, request) : reply.error() == errc::timed_out);
   }
@@ -122,7 +123,8 @@ TRANSPORT_TEST(rpc, shutdown_drains_running_handlers_and_closes) {
   client = rpc_client(peer);
   std::vector<std::error_code> endings;
   task_group callers;
-  for (int i = 0; i < 6; ++i) callers.spawn(error_of(ask_nap(300)), [&](std::error_code code) { endings.push_back(code); });
+  for (int i = 0; i < 6; ++i)
+    callers.spawn(error_of(ask_nap(300)), [&](std::error_code code) { endings.push_back(code); });
   co_await eventually([&] { return started >= 4; });
   server.shutdown();
   co_await when_all(callers.join(), serving.join());

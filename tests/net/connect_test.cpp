@@ -41,7 +41,8 @@ TRANSPORT_TEST(connections, ipv4_ipv6_and_names_work_on_port_zero) {
     EXPECT_EQ(a.peer_name(), entrance.local_address().to_string());
     co_await exercise(ucx, nullptr, a, b);
   }
-  EXPECT_EQ(thrown_by([&] { acceptor(loop, ucx, "127.0.0.1", door.port()); }).first, std::errc::address_in_use);
+  EXPECT_EQ(thrown_by([&] { acceptor(loop, ucx, "127.0.0.1", door.port()); }).first,
+            std::errc::address_in_use);
 }
 
 TRANSPORT_TEST(connections, a_closed_port_refuses_and_a_silent_server_times_out) {
@@ -61,12 +62,14 @@ TRANSPORT_TEST(connections, stalled_vanished_and_rude_clients_delay_nobody) {
   options.connection.handshake_timeout = 1h;
   acceptor entrance(loop, ucx, "127.0.0.1", 0, options);
   std::vector<tcp_socket> strangers;
-  for (int i = 0; i < 10; ++i) strangers.push_back(co_await tcp_socket::connect("127.0.0.1", entrance.port()));
+  for (int i = 0; i < 10; ++i)
+    strangers.push_back(co_await tcp_socket::connect("127.0.0.1", entrance.port()));
   co_await tcp_socket::connect("127.0.0.1", entrance.port());
   const detail::seal_prefix huge{detail::magic::handshake, detail::protocol_version, 0, UINT32_MAX};
   const detail::seal_prefix newer{detail::magic::handshake, 7, 0, 0};
-  const std::array<std::pair<const_buffer, errc>, 3> rubbish{
-      {{"GET / HTTP/1.1\r\n\r\n"sv, errc::refused}, {bytes_of(huge), errc::refused}, {bytes_of(newer), errc::incompatible}}};
+  const std::array<std::pair<const_buffer, errc>, 3> rubbish{{{"GET / HTTP/1.1\r\n\r\n"sv, errc::refused},
+                                                              {bytes_of(huge), errc::refused},
+                                                              {bytes_of(newer), errc::incompatible}}};
   for (const auto& [text, code] : rubbish) {
     auto rude = co_await tcp_socket::connect("127.0.0.1", entrance.port());
     co_await rude.write(text);
@@ -98,8 +101,11 @@ TRANSPORT_TEST(connections, incompatible_peers_are_told_why) {
   auto profile = local.address().profile();
   profile.ucx_minor = 99;
   const auto native = local.address();
-  const auto other = address::parse(
-      detail::wire_writer(detail::magic::address).put(profile).put_bytes(native.native_bytes()).put_bytes({}).seal());
+  const auto other = address::parse(detail::wire_writer(detail::magic::address)
+                                        .put(profile)
+                                        .put_bytes(native.native_bytes())
+                                        .put_bytes({})
+                                        .seal());
   const auto [code, text] = thrown_by([&] { endpoint(local, other); });
   EXPECT_EQ(code, errc::incompatible);
   EXPECT_NE(text.find("99 in the peer"), std::string::npos) << text;
@@ -113,10 +119,12 @@ TRANSPORT_TEST(connections, running_out_of_descriptors_is_an_error_and_passes) {
     ::setrlimit(RLIMIT_NOFILE, &tight);
     const std::error_code code = co_await error_of(connect(loop, ucx, "127.0.0.1", door.port()));
     ::setrlimit(RLIMIT_NOFILE, &before);
-    EXPECT_TRUE(code == errc::no_resources || code == std::errc::too_many_files_open) << spare << ": " << code.message();
+    EXPECT_TRUE(code == errc::no_resources || code == std::errc::too_many_files_open)
+        << spare << ": " << code.message();
     co_await sleep_for(100ms);
   }
-  EXPECT_EQ(thrown_by([&] { return local_memory::allocate(ucx, std::size_t{1} << 46); }).first, std::errc::not_enough_memory);
+  EXPECT_EQ(thrown_by([&] { return local_memory::allocate(ucx, std::size_t{1} << 46); }).first,
+            std::errc::not_enough_memory);
   auto [a, b] = co_await when_all(connect(loop, ucx, "127.0.0.1", door.port()), door.accept());
   co_await exercise(ucx, nullptr, a, b);
 }
@@ -208,7 +216,8 @@ TRANSPORT_TEST(connections, the_native_listener_accepts_and_rejects) {
   {
     listener entrance(server, "127.0.0.1", 0);
     port = entrance.port();
-    EXPECT_FAILS(errc::refused, when_all(connect_to_listener(client, "127.0.0.1", port), reject_one(entrance)));
+    EXPECT_FAILS(errc::refused,
+                 when_all(connect_to_listener(client, "127.0.0.1", port), reject_one(entrance)));
     auto [a, b] = co_await when_all(connect_to_listener(client, "localhost", port), entrance.accept());
     EXPECT_EQ(a.transports().at(0), "tcp/lo");
     co_await exercise(ucx, &server, a, b);

@@ -29,7 +29,8 @@ bytes pattern(std::size_t size, std::uint64_t seed) {
   std::minstd_rand random(static_cast<std::uint32_t>(seed) + 1);
   std::size_t filled = std::min<std::size_t>(size, 1021);
   for (std::size_t i = 0; i < filled; ++i) data[i] = static_cast<std::byte>(random() >> 8);
-  for (; filled < size; filled *= 2) std::memcpy(data.data() + filled, data.data(), std::min(filled, size - filled));
+  for (; filled < size; filled *= 2)
+    std::memcpy(data.data() + filled, data.data(), std::min(filled, size - filled));
   return data;
 }
 
@@ -54,7 +55,8 @@ task<endpoint_pair> transport_test::connected(const context& of_a, const context
 }
 
 process transport_test::start(std::string_view role, std::uint64_t argument) const {
-  return process({own_path(), "--role", std::string(role), GetParam(), std::to_string(door.port()), std::to_string(argument)});
+  return process({own_path(), "--role", std::string(role), GetParam(), std::to_string(door.port()),
+                  std::to_string(argument)});
 }
 
 task<remote_memory> transport_test::region_of(endpoint& peer) {
@@ -73,7 +75,9 @@ bool add_role(std::string_view name, role body) {
 }
 
 bool add_program(std::string_view name, int (*body)(std::string_view, std::uint16_t)) {
-  programs().emplace(name, [body](std::string_view transport, std::uint16_t port, std::uint64_t) { return body(transport, port); });
+  programs().emplace(name, [body](std::string_view transport, std::uint16_t port, std::uint64_t) {
+    return body(transport, port);
+  });
   return true;
 }
 
@@ -89,7 +93,8 @@ int main(int argc, char** argv) try {
   });
   const std::vector<std::string> words(argv, argv + argc);
   if (argc == 6 && words[1] == "--role") {
-    const int code = programs().at(words[2])(words[3], static_cast<std::uint16_t>(std::stoi(words[4])), std::stoull(words[5]));
+    const int code = programs().at(words[2])(words[3], static_cast<std::uint16_t>(std::stoi(words[4])),
+                                             std::stoull(words[5]));
     return ::testing::Test::HasFailure() ? 3 : code;
   }
   ::testing::InitGoogleTest(&argc, argv);

@@ -96,11 +96,11 @@ bool add_program(std::string_view name, int (*body)(std::string_view transport, 
 // NOLINTBEGIN(bugprone-macro-parentheses): the arguments are names
 
 /// A test whose body is a coroutine. Use EXPECT_*, since ASSERT_* would `return`.
-#define COUCX_TEST_OF(kind, suite, name)          \
-  struct suite##_##name : suite {                 \
-    ::coucx::task<> body();                       \
-  };                                              \
-  kind(suite##_##name, runs) { run(body()); }     \
+#define COUCX_TEST_OF(kind, suite, name)      \
+  struct suite##_##name : suite {             \
+    ::coucx::task<> body();                   \
+  };                                          \
+  kind(suite##_##name, runs) { run(body()); } \
   ::coucx::task<> suite##_##name::body()
 
 #define LOOP_TEST(suite, name) COUCX_TEST_OF(TEST_F, suite, name)
@@ -108,21 +108,22 @@ bool add_program(std::string_view name, int (*body)(std::string_view transport, 
 /// Like LOOP_TEST, over both transports.
 #define TRANSPORT_TEST(suite, name) COUCX_TEST_OF(COUCX_BOTH_TRANSPORTS, suite, name)
 
-#define COUCX_BOTH_TRANSPORTS(fixture, name)                                                         \
-  INSTANTIATE_TEST_SUITE_P(, fixture, ::testing::Values("shm", "tcp"), [](const auto& each) { return each.param; }); \
+#define COUCX_BOTH_TRANSPORTS(fixture, name)                             \
+  INSTANTIATE_TEST_SUITE_P(, fixture, ::testing::Values("shm", "tcp"),   \
+                           [](const auto& each) { return each.param; }); \
   TEST_P(fixture, name)
 
-#define ROLE(name)                                                                                   \
-  ::coucx::task<> role_##name(event_loop&, context&, endpoint&, std::uint64_t);                      \
-  const bool added_##name = ::coucx::testing::add_role(#name, role_##name);                          \
-  ::coucx::task<> role_##name([[maybe_unused]] event_loop& loop, [[maybe_unused]] context& ucx,      \
+#define ROLE(name)                                                                              \
+  ::coucx::task<> role_##name(event_loop&, context&, endpoint&, std::uint64_t);                 \
+  const bool added_##name = ::coucx::testing::add_role(#name, role_##name);                     \
+  ::coucx::task<> role_##name([[maybe_unused]] event_loop& loop, [[maybe_unused]] context& ucx, \
                               [[maybe_unused]] endpoint& peer, [[maybe_unused]] std::uint64_t argument)
 
 /// Awaits an operation, and expects it to fail with `code`.
-#define EXPECT_FAILS(code, ...)                                                        \
-  do {                                                                                 \
-    const std::error_code actual = co_await ::coucx::testing::error_of(__VA_ARGS__);   \
-    EXPECT_TRUE(actual == (code)) << #__VA_ARGS__ << " gave: " << actual.message();    \
+#define EXPECT_FAILS(code, ...)                                                      \
+  do {                                                                               \
+    const std::error_code actual = co_await ::coucx::testing::error_of(__VA_ARGS__); \
+    EXPECT_TRUE(actual == (code)) << #__VA_ARGS__ << " gave: " << actual.message();  \
   } while (false)
 
 // NOLINTEND(bugprone-macro-parentheses)

@@ -70,7 +70,8 @@ class basic_buffer {
   // Field by field, so that a view stays in registers. Copied as a block, it is read back in wider loads
   // than it was stored with, which stalls the processor for longer than a whole send takes.
   // NOLINTNEXTLINE(modernize-use-equals-default)
-  basic_buffer(const basic_buffer& other) noexcept : data_(other.data_), size_(other.size_), origin_(other.origin_) {}
+  basic_buffer(const basic_buffer& other) noexcept
+      : data_(other.data_), size_(other.size_), origin_(other.origin_) {}
   basic_buffer& operator=(const basic_buffer&) = default;
   /// @endcond
 
@@ -78,12 +79,14 @@ class basic_buffer {
   template <byte_range Range>
     requires(read_only || (!std::is_const_v<detail::element_of<Range>> && std::ranges::borrowed_range<Range>))
   basic_buffer(Range&& range) noexcept
-      : basic_buffer(std::ranges::data(range), std::ranges::size(range) * sizeof(detail::element_of<Range>)) {}
+      : basic_buffer(std::ranges::data(range), std::ranges::size(range) * sizeof(detail::element_of<Range>)) {
+  }
 
   /// A read-only view of a writable one.
   template <std::same_as<std::byte> Other>
     requires read_only
-  basic_buffer(const basic_buffer<Other>& other) noexcept : data_(other.data_), size_(other.size_), origin_(other.origin_) {}
+  basic_buffer(const basic_buffer<Other>& other) noexcept
+      : data_(other.data_), size_(other.size_), origin_(other.origin_) {}
 
   /// The first byte.
   [[nodiscard]] Byte* data() const noexcept { return data_; }
@@ -100,9 +103,12 @@ class basic_buffer {
 
   /// @cond
   basic_buffer(untyped* data, std::size_t size, memory_type type, const detail::region* region) noexcept
-      : data_(static_cast<Byte*>(data)), size_(size), origin_(reinterpret_cast<std::uintptr_t>(region) | static_cast<std::uintptr_t>(type)) {}
+      : data_(static_cast<Byte*>(data)),
+        size_(size),
+        origin_(reinterpret_cast<std::uintptr_t>(region) | static_cast<std::uintptr_t>(type)) {}
   [[nodiscard]] const detail::region* registration() const noexcept {
-    return reinterpret_cast<const detail::region*>(origin_ & ~type_bits);  // NOLINT(performance-no-int-to-ptr)
+    return reinterpret_cast<const detail::region*>(origin_ &
+                                                   ~type_bits);  // NOLINT(performance-no-int-to-ptr)
   }
   [[nodiscard]] bool ordinary() const noexcept { return origin_ == 0; }
   [[nodiscard]] bool on_host() const noexcept { return type() == memory_type::host; }
@@ -143,7 +149,8 @@ template <detail::plain_data T>
 /// @ingroup memory
 template <detail::plain_data T>
 [[nodiscard]] T value_from(const_buffer bytes) {
-  if (bytes.size() != sizeof(T)) [[unlikely]] detail::raise(errc::malformed, "value_from: wrong size");
+  if (bytes.size() != sizeof(T)) [[unlikely]]
+    detail::raise(errc::malformed, "value_from: wrong size");
   T value;
   std::memcpy(&value, bytes.data(), sizeof(T));
   return value;
@@ -152,7 +159,8 @@ template <detail::plain_data T>
 namespace detail {
 
 /// memcpy that accepts empty ranges, and spares short ones the library call.
-[[gnu::always_inline]] inline void copy_host(std::byte* to, const std::byte* from, std::size_t size) noexcept {
+[[gnu::always_inline]] inline void copy_host(std::byte* to, const std::byte* from,
+                                             std::size_t size) noexcept {
   if (size - 8 <= 8) {
     std::memcpy(to, from, 8);
     std::memcpy(to + size - 8, from + size - 8, 8);

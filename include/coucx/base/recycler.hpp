@@ -33,7 +33,8 @@ inline constinit thread_local recycler this_recycler;
 inline void* recycler::allocate(std::size_t size) {
   const unsigned index = class_of(size);
   void* block = this_recycler.heads[index];
-  if (block == nullptr) [[unlikely]] return allocate_fresh(size);
+  if (block == nullptr) [[unlikely]]
+    return allocate_fresh(size);
   this_recycler.heads[index] = *static_cast<void**>(block);
   this_recycler.room += std::size_t{1} << index;
   return block;

@@ -46,7 +46,8 @@ class am_message {
 
   /// The payload. Throws errc::invalid_handle unless has_payload().
   [[nodiscard]] std::span<const std::byte> payload() const {
-    if (!has_payload()) [[unlikely]] detail::raise(errc::invalid_handle, "am_message::payload");
+    if (!has_payload()) [[unlikely]]
+      detail::raise(errc::invalid_handle, "am_message::payload");
     return {message_->data, message_->size};
   }
 
@@ -86,7 +87,8 @@ namespace detail {
 
 class waiting_am_recv final : public basic_op<waiting_am_recv, am_message, am_waiter> {
  public:
-  waiting_am_recv(endpoint_state* endpoint, am_id id, bool with_payload) noexcept : basic_op(endpoint), id_(id) {
+  waiting_am_recv(endpoint_state* endpoint, am_id id, bool with_payload) noexcept
+      : basic_op(endpoint), id_(id) {
     wants_payload = with_payload;
   }
   waiting_am_recv(worker_state* worker, am_id id, bool with_payload) noexcept
@@ -109,7 +111,8 @@ class am_recv_op final : public quick_op<am_recv_op, waiting_am_recv> {
       : endpoint_(endpoint), id_(id), with_payload_(with_payload) {}
 
   [[gnu::always_inline]] bool attempt() noexcept {
-    if (endpoint_ == nullptr || endpoint_->state.failed() || id_ > max_am_id) [[unlikely]] return false;
+    if (endpoint_ == nullptr || endpoint_->state.failed() || id_ > max_am_id) [[unlikely]]
+      return false;
     endpoint_->check_thread();
     queue_ = endpoint_->find_queue(id_);
     return queue_ != nullptr && queue_->has_unclaimed();
@@ -117,7 +120,9 @@ class am_recv_op final : public quick_op<am_recv_op, waiting_am_recv> {
 
   waiting_am_recv make_full() const noexcept { return {endpoint_, id_, with_payload_}; }
   /// Nothing runs between the attempt and this.
-  [[gnu::always_inline]] am_message value() noexcept { return {queue_->take(*endpoint_), ref<am_origin>(endpoint_)}; }
+  [[gnu::always_inline]] am_message value() noexcept {
+    return {queue_->take(*endpoint_), ref<am_origin>(endpoint_)};
+  }
   [[nodiscard]] static constexpr std::ptrdiff_t weight() noexcept { return transfer_weight(0); }
 
  private:

@@ -78,7 +78,9 @@ class am_queue final : public list_hook<am_queue>, job {
 /// An origin's queues by id, made on first use.
 class am_inbox {
  public:
-  [[nodiscard]] am_queue* find(am_id id) const noexcept { return id < queues_.size() ? queues_[id].get() : nullptr; }
+  [[nodiscard]] am_queue* find(am_id id) const noexcept {
+    return id < queues_.size() ? queues_[id].get() : nullptr;
+  }
   am_queue& add(am_id id, am_origin& origin, am_origin& worker, am_queue* hub);
 
   template <class Visit>

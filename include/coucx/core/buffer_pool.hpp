@@ -29,11 +29,11 @@ struct pool_options {
 /// A snapshot of a buffer_pool.
 /// @ingroup memory
 struct pool_stats {
-  std::size_t reserved_bytes = 0;  ///< Memory held, whether in use or not.
-  std::size_t used_bytes = 0;      ///< The capacity of the buffers that are out.
-  std::size_t used_buffers = 0;    ///< Buffers that are out.
-  std::size_t peak_used_bytes = 0; ///< The highest used_bytes so far.
-  std::size_t acquisitions = 0;    ///< Buffers handed out so far.
+  std::size_t reserved_bytes = 0;   ///< Memory held, whether in use or not.
+  std::size_t used_bytes = 0;       ///< The capacity of the buffers that are out.
+  std::size_t used_buffers = 0;     ///< Buffers that are out.
+  std::size_t peak_used_bytes = 0;  ///< The highest used_bytes so far.
+  std::size_t acquisitions = 0;     ///< Buffers handed out so far.
 };
 
 namespace detail {
@@ -168,7 +168,9 @@ class buffer_pool {
 
   /// Gives a pooled_buffer of `size` bytes. At the limit it waits, in order, for others to come back.
   /// Fails with errc::message_too_large if it could never fit. Cancelling it is harmless.
-  [[nodiscard]] auto acquire(std::size_t size) noexcept { return detail::acquire_buffer_op(state_.get(), size); }
+  [[nodiscard]] auto acquire(std::size_t size) noexcept {
+    return detail::acquire_buffer_op(state_.get(), size);
+  }
 
   /// Gives nothing where acquire() would wait.
   [[nodiscard]] std::optional<pooled_buffer> try_acquire(std::size_t size);

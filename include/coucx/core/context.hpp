@@ -62,7 +62,8 @@ class context_state {
 
   /// Copies with the CPU if both sides are host memory, and otherwise through UCX.
   status copy(mutable_buffer to, const_buffer from) noexcept {
-    if (!to.on_host() || !from.on_host()) [[unlikely]] return copy_through_ucx(to, from);
+    if (!to.on_host() || !from.on_host()) [[unlikely]]
+      return copy_through_ucx(to, from);
     copy_host(to.data(), from.data(), from.size());
     return {};
   }
@@ -81,7 +82,8 @@ class context_state {
 };
 
 /// Joins `pieces` in host memory at `to`.
-[[nodiscard]] status gather(context_state& copier, std::span<const const_buffer> pieces, std::byte* to) noexcept;
+[[nodiscard]] status gather(context_state& copier, std::span<const const_buffer> pieces,
+                            std::byte* to) noexcept;
 /// Spreads `from` over `pieces`, seen as one buffer, starting at `offset`. What does not fit is left out.
 [[nodiscard]] status scatter(context_state& copier, const_buffer from, std::span<const mutable_buffer> pieces,
                              std::size_t offset = 0) noexcept;

@@ -32,18 +32,18 @@ enum class atomic_kind : std::uint8_t { add, bit_and, bit_or, bit_xor, swap, com
 /// The header of every message on the reserved id. Fields that a kind does not name are zero.
 struct control {
   enum class type : std::uint8_t {
-    hello,    // variant: features; key: the endpoint's ordinal; first: the grant for tags; second: the
-              // grant for the other lanes; payload: the sender's address
-    credit,   // variant: the lane; first: the amount
-    close,    // Everything was sent. Answered by `closed`.
-    closed,   //
-    reset,    // The endpoint was dropped.
-    put,      // key, offset: the start of the access; first: this piece's position; second: the whole
-              // length; payload: the piece. Answered only if `call` is not zero.
-    get,      // As put, with the piece's length in `size`.
-    atomic,   // variant: the atomic_kind; size: the width; first: the operand; second: the comparand
-    ping,     // Answered after everything before it.
-    answer,   // variant: an errc or zero; first: the position, or the old value; size: as in the request
+    hello,   // variant: features; key: the endpoint's ordinal; first: the grant for tags; second: the
+             // grant for the other lanes; payload: the sender's address
+    credit,  // variant: the lane; first: the amount
+    close,   // Everything was sent. Answered by `closed`.
+    closed,  //
+    reset,   // The endpoint was dropped.
+    put,     // key, offset: the start of the access; first: this piece's position; second: the whole
+             // length; payload: the piece. Answered only if `call` is not zero.
+    get,     // As put, with the piece's length in `size`.
+    atomic,  // variant: the atomic_kind; size: the width; first: the operand; second: the comparand
+    ping,    // Answered after everything before it.
+    answer,  // variant: an errc or zero; first: the position, or the old value; size: as in the request
   };
 
   type kind = type::hello;
@@ -72,12 +72,18 @@ template <class T>
 T apply_atomic(std::byte* address, atomic_kind kind, T operand, T comparand) noexcept {
   const std::atomic_ref<T> cell(*reinterpret_cast<T*>(address));
   switch (kind) {
-    case atomic_kind::add: return cell.fetch_add(operand);
-    case atomic_kind::bit_and: return cell.fetch_and(operand);
-    case atomic_kind::bit_or: return cell.fetch_or(operand);
-    case atomic_kind::bit_xor: return cell.fetch_xor(operand);
-    case atomic_kind::swap: return cell.exchange(operand);
-    case atomic_kind::compare_swap: cell.compare_exchange_strong(comparand, operand);
+    case atomic_kind::add:
+      return cell.fetch_add(operand);
+    case atomic_kind::bit_and:
+      return cell.fetch_and(operand);
+    case atomic_kind::bit_or:
+      return cell.fetch_or(operand);
+    case atomic_kind::bit_xor:
+      return cell.fetch_xor(operand);
+    case atomic_kind::swap:
+      return cell.exchange(operand);
+    case atomic_kind::compare_swap:
+      cell.compare_exchange_strong(comparand, operand);
   }
   return comparand;
 }

@@ -104,7 +104,8 @@ class endpoint_state final : public am_origin {
   [[nodiscard]] flow& outgoing(lane which) noexcept { return flows_[static_cast<std::size_t>(which)]; }
   /// Returns credit for what the user has taken.
   void consumed(lane which, std::int64_t cost) noexcept {
-    if (const auto credit = incoming(which).consumed(cost); credit != 0) [[unlikely]] return_credit(which, credit);
+    if (const auto credit = incoming(which).consumed(cost); credit != 0) [[unlikely]]
+      return_credit(which, credit);
   }
   void count_sent(std::size_t size) noexcept {
     ++counters.messages_sent;
@@ -127,7 +128,8 @@ class endpoint_state final : public am_origin {
   void am_taken(const inbound& message) noexcept override {
     count_received(message.size);
     consumed(lane::am, message_cost(message.size, message.header().size()));
-    if (torn_down_ && !worker_pin) [[unlikely]] loop->post(settle_);
+    if (torn_down_ && !worker_pin) [[unlikely]]
+      loop->post(settle_);
   }
 
   [[nodiscard]] am_queue* find_queue(am_id id) const noexcept { return inbox_.find(id); }
@@ -210,7 +212,9 @@ class endpoint_op : public basic_op<Derived, T, Base> {
   explicit endpoint_op(endpoint_state* endpoint) noexcept : basic_op<Derived, T, Base>(endpoint) {}
 
  protected:
-  [[nodiscard]] endpoint_state& endpoint() const noexcept { return static_cast<endpoint_state&>(*this->owner_); }
+  [[nodiscard]] endpoint_state& endpoint() const noexcept {
+    return static_cast<endpoint_state&>(*this->owner_);
+  }
 };
 
 }  // namespace detail

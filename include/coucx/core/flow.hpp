@@ -16,7 +16,8 @@ inline constexpr std::size_t short_message = 400;
 /// into a small block. A longer one holds whole transport segments. One that goes by rendezvous holds
 /// a single segment, with its announcement.
 [[nodiscard]] constexpr std::int64_t message_cost(std::size_t size, std::size_t header = 0) noexcept {
-  if (size + header <= short_message) [[likely]] return 1024;
+  if (size + header <= short_message) [[likely]]
+    return 1024;
   return static_cast<std::int64_t>(9216 + (2 * header) + (size < rendezvous_threshold ? 2 * size : 0));
 }
 
@@ -48,7 +49,9 @@ class flow {
   [[nodiscard]] status state() const noexcept { return shut_; }
 
   /// The turn, if a send may start now.
-  [[nodiscard]] semaphore::permit try_admit() noexcept { return credit_ > 0 ? turn_.try_acquire() : semaphore::permit(); }
+  [[nodiscard]] semaphore::permit try_admit() noexcept {
+    return credit_ > 0 ? turn_.try_acquire() : semaphore::permit();
+  }
   [[nodiscard]] bool in_use() const noexcept { return turn_.available() == 0; }
   /// Waits for earlier senders. Later ones wait for as long as `turn` is held. Harmless to cancel.
   task<status> take_turn(semaphore::permit& turn);
@@ -79,12 +82,15 @@ class window {
   }
 
   /// False if more than `cap` is now unread.
-  [[nodiscard]] bool arrived(std::int64_t cost, std::int64_t cap) noexcept { return (unread_ += cost) <= cap; }
+  [[nodiscard]] bool arrived(std::int64_t cost, std::int64_t cap) noexcept {
+    return (unread_ += cost) <= cap;
+  }
 
   /// Gives the credit to return now, which is usually none.
   [[nodiscard]] std::uint64_t consumed(std::int64_t cost) noexcept {
     unread_ -= cost;
-    if ((owed_ += cost) < size_ / 4) [[likely]] return 0;
+    if ((owed_ += cost) < size_ / 4) [[likely]]
+      return 0;
     return static_cast<std::uint64_t>(std::exchange(owed_, 0));
   }
 

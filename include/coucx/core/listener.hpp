@@ -78,6 +78,7 @@ class listener {
 /// with errc::timed_out after `limit`. Cancelling it is harmless.
 /// @ingroup connections
 task<endpoint> connect_to_listener(worker& local, std::string host, std::uint16_t port,
-                                   peer_kind peer = peer_kind::coucx, duration limit = std::chrono::seconds(10));
+                                   peer_kind peer = peer_kind::coucx,
+                                   duration limit = std::chrono::seconds(10));
 
 }  // namespace coucx

@@ -23,8 +23,8 @@ class memory_descriptor {
 
   /// Describes a plain UCP peer's region by its address, its length and what `ucp_rkey_pack` gave.
   /// The key cannot be checked, and UCX crashes on a damaged one.
-  [[nodiscard]] static memory_descriptor from_native(std::uint64_t address, std::size_t size, const_buffer rkey,
-                                                     access rights = access::read_write);
+  [[nodiscard]] static memory_descriptor from_native(std::uint64_t address, std::size_t size,
+                                                     const_buffer rkey, access rights = access::read_write);
 
   /// The descriptor with a version, a length and a checksum.
   [[nodiscard]] std::vector<std::byte> serialise() const;

@@ -85,15 +85,17 @@ class requester : public counted {
   }
 
   /// Adds the memory type and the registration, if the buffer has them.
-  [[gnu::always_inline]] void describe_memory(ucp_request_param_t& param, const const_buffer& bytes) const noexcept {
-    if (!bytes.ordinary()) [[unlikely]] describe_special(param, bytes);
+  [[gnu::always_inline]] void describe_memory(ucp_request_param_t& param,
+                                              const const_buffer& bytes) const noexcept {
+    if (!bytes.ordinary()) [[unlikely]]
+      describe_special(param, bytes);
   }
 
   /// Hands transfers that own their memory to `heir`, and tells whether the rest leave the user's alone.
   bool bequeath(requester& heir) noexcept;
   void abandon_transfers() noexcept;
 
-  status state;  // Why it is no longer usable.
+  status state;                 // Why it is no longer usable.
   bool inbox_readable = false;  // What arrived before that may still be received.
   reactor* loop = nullptr;
   source* poller = nullptr;  // Null once the worker has halted.
@@ -101,7 +103,7 @@ class requester : public counted {
   std::string label;
   list<transfer, transfer> transfers;
   std::int64_t queued_control = 0;  // The cost of control messages that UCX has yet to send.
-  wait_list changed;  // A transfer has ended, or the state has changed.
+  wait_list changed;                // A transfer has ended, or the state has changed.
 
  private:
   [[noreturn]] static void wrong_thread() noexcept;
@@ -164,7 +166,8 @@ class request : public waiter, public transfer {
 
   /// For destruction in mid-await, when there is no time for a grace period.
   void withdraw() noexcept {
-    if (native_ != nullptr) [[unlikely]] owner_->abort();
+    if (native_ != nullptr) [[unlikely]]
+      owner_->abort();
   }
 
  private:

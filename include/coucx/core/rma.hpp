@@ -33,7 +33,8 @@ class access_op : public endpoint_op<Derived, T> {
     if (!this->has_owner()) return false;
     status fault = target_ != nullptr ? target_->obstacle(this->endpoint(), wanted) : errc::invalid_handle;
     if (fault.ok()) fault = check_bounds(target_->bounds);
-    if (fault.ok()) [[likely]] return true;
+    if (fault.ok()) [[likely]]
+      return true;
     this->status_ = fault;
     return false;
   }
@@ -69,7 +70,8 @@ class rma_op final : public access_op<rma_op<Buffer>> {
         this->status_ = endpoint.context->copy(local_, remote);
         std::atomic_thread_fence(std::memory_order_acquire);
       }
-      if (!target.mapping.live()) [[unlikely]] this->status_ = errc::region_released;
+      if (!target.mapping.live()) [[unlikely]]
+        this->status_ = errc::region_released;
     } else if (local_.size() == 0) {
       this->status_ = {};
     } else if constexpr (is_put) {

@@ -47,22 +47,27 @@ struct envelope {
                                                       const envelope& to, const void* data, std::size_t count,
                                                       ucp_request_param_t& param) noexcept {
   switch (kind) {
-    case send_kind::tag: return ucp_tag_send_nbx(endpoint.native, data, count, to.tag_or_id, &param);
-    case send_kind::tag_sync: return ucp_tag_send_sync_nbx(endpoint.native, data, count, to.tag_or_id, &param);
-    case send_kind::stream: return ucp_stream_send_nbx(endpoint.native, data, count, &param);
-    case send_kind::am: break;
+    case send_kind::tag:
+      return ucp_tag_send_nbx(endpoint.native, data, count, to.tag_or_id, &param);
+    case send_kind::tag_sync:
+      return ucp_tag_send_sync_nbx(endpoint.native, data, count, to.tag_or_id, &param);
+    case send_kind::stream:
+      return ucp_stream_send_nbx(endpoint.native, data, count, &param);
+    case send_kind::am:
+      break;
   }
   param.op_attr_mask |= UCP_OP_ATTR_FIELD_FLAGS;
   param.flags = endpoint.am_flags;
-  return ucp_am_send_nbx(endpoint.native, static_cast<unsigned>(to.tag_or_id), to.header, to.header_size, data,
-                         count, &param);
+  return ucp_am_send_nbx(endpoint.native, static_cast<unsigned>(to.tag_or_id), to.header, to.header_size,
+                         data, count, &param);
 }
 
 /// Several buffers as UCX's scatter-gather list.
 class iov_list {
  public:
   template <class Byte>
-  explicit iov_list(std::span<const basic_buffer<Byte>> pieces) : storage_(pieces.size() * sizeof(ucp_dt_iov_t)) {
+  explicit iov_list(std::span<const basic_buffer<Byte>> pieces)
+      : storage_(pieces.size() * sizeof(ucp_dt_iov_t)) {
     for (const auto& piece : pieces) add(piece);
   }
 
@@ -90,8 +95,8 @@ task<status> send_pieces(send_kind kind, endpoint_state& endpoint, const envelop
 /// A send that has to wait: for the request that UCX has `returned`, or else through send_pieces().
 class waiting_send final : public endpoint_op<waiting_send> {
  public:
-  waiting_send(send_kind kind, endpoint_state* endpoint, const envelope& to, std::span<const const_buffer> pieces,
-               ucs_status_ptr_t returned = nullptr) noexcept
+  waiting_send(send_kind kind, endpoint_state* endpoint, const envelope& to,
+               std::span<const const_buffer> pieces, ucs_status_ptr_t returned = nullptr) noexcept
       : endpoint_op(endpoint), kind_(kind), to_(to), pieces_(pieces), returned_(returned) {}
 
   void begin() {
@@ -118,11 +123,13 @@ class send_op final : public quick_op<send_op<Kind>, waiting_send> {
       : endpoint_(endpoint), to_{to.tag_or_id, to.header, to.header_size}, data_(data) {}
 
   [[gnu::always_inline]] bool attempt() noexcept {
-    if (endpoint_ == nullptr) [[unlikely]] return false;
+    if (endpoint_ == nullptr) [[unlikely]]
+      return false;
     endpoint_state& endpoint = *endpoint_;
     endpoint.check_thread();
     flow& credit = endpoint.outgoing(lane_of(Kind));
-    if (!credit.open() || !acceptable(endpoint, credit)) [[unlikely]] return false;
+    if (!credit.open() || !acceptable(endpoint, credit)) [[unlikely]]
+      return false;
     ucp_request_param_t param;
     transfer::prepare(param, this);
     param.cb.send = [](void* native, ucs_status_t code, void* self) noexcept {
@@ -142,7 +149,8 @@ class send_op final : public quick_op<send_op<Kind>, waiting_send> {
  private:
   [[nodiscard]] bool acceptable(const endpoint_state& endpoint, const flow& credit) const noexcept {
     if constexpr (Kind == send_kind::am) return check_envelope(endpoint, to_).ok();
-    if constexpr (Kind == send_kind::stream) return data_.size() - 1 < static_cast<std::size_t>(credit.credit());
+    if constexpr (Kind == send_kind::stream)
+      return data_.size() - 1 < static_cast<std::size_t>(credit.credit());
     return true;
   }
 

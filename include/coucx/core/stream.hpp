@@ -7,13 +7,15 @@ namespace coucx::detail {
 
 class waiting_stream_recv final : public endpoint_op<waiting_stream_recv, std::size_t, stream_waiter> {
  public:
-  waiting_stream_recv(endpoint_state* endpoint, mutable_buffer buffer, bool exactly) noexcept : endpoint_op(endpoint) {
+  waiting_stream_recv(endpoint_state* endpoint, mutable_buffer buffer, bool exactly) noexcept
+      : endpoint_op(endpoint) {
     into = buffer;
     wanted = exactly ? buffer.size() : std::min<std::size_t>(buffer.size(), 1);
   }
   waiting_stream_recv(waiting_stream_recv&&) = default;
   ~waiting_stream_recv() override {
-    if (pending() && list_hook<job>::linked()) [[unlikely]] cancel();
+    if (pending() && list_hook<job>::linked()) [[unlikely]]
+      cancel();
   }
 
   void begin() noexcept;
@@ -35,7 +37,8 @@ class stream_recv_op final : public quick_op<stream_recv_op, waiting_stream_recv
       : endpoint_(endpoint), into_(into), exactly_(exactly) {}
 
   [[gnu::always_inline]] bool attempt() noexcept {
-    if (endpoint_ == nullptr || endpoint_->state.failed()) [[unlikely]] return false;
+    if (endpoint_ == nullptr || endpoint_->state.failed()) [[unlikely]]
+      return false;
     endpoint_->check_thread();
     if (!endpoint_->stream.try_fill(into_)) return false;
     endpoint_->consumed(lane::stream, endpoint_->stream.take_consumed());

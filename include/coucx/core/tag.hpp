@@ -41,8 +41,8 @@ struct tag_query {
 
 /// Posts a receive. UCX calls back even if it completes inline, since only then does it always report
 /// the size and the tag.
-[[gnu::always_inline]] inline ucs_status_ptr_t post_tag_recv(const tag_query& query, void* start, std::size_t count,
-                                                             ucp_request_param_t& param,
+[[gnu::always_inline]] inline ucs_status_ptr_t post_tag_recv(const tag_query& query, void* start,
+                                                             std::size_t count, ucp_request_param_t& param,
                                                              ucp_tag_recv_nbx_callback_t callback) noexcept {
   param.op_attr_mask |= UCP_OP_ATTR_FLAG_NO_IMM_CMPL;
   param.cb.recv = callback;
@@ -52,14 +52,15 @@ struct tag_query {
 /// Notes what a receive has taken from UCX's queue, and returns the sender's credit for it.
 [[gnu::always_inline]] inline void note_received(const worker_state& worker, ucs_status_t code,
                                                  const ucp_tag_recv_info_t& found, tag_info& info) noexcept {
-  if (code != UCS_OK && code != UCS_ERR_MESSAGE_TRUNCATED) [[unlikely]] return;
+  if (code != UCS_OK && code != UCS_ERR_MESSAGE_TRUNCATED) [[unlikely]]
+    return;
   const std::size_t size = found.length;
   info.size = size;
-  info.tag = found.sender_tag;
   if (endpoint_state* sender = worker.sole) [[likely]] {
     sender->count_received(size);
     sender->consumed(lane::tag, message_cost(size));
   }
+  info.tag = found.sender_tag;  // Next to the size, it would be read in one wide load, which stalls.
 }
 
 /// A receive in general, or the wait for a request that UCX has `returned`.
@@ -106,7 +107,8 @@ class tag_recv_op final : public quick_op<tag_recv_op, waiting_tag_recv> {
 
   [[gnu::always_inline]] bool attempt() noexcept {
     const worker_state* worker = query_.worker;
-    if (worker == nullptr || worker->sole == nullptr || worker->state.failed() || !worker->receives_tags) [[unlikely]] {
+    if (worker == nullptr || worker->sole == nullptr || worker->state.failed() || !worker->receives_tags)
+        [[unlikely]] {
       return false;
     }
     worker->check_thread();
@@ -124,7 +126,8 @@ class tag_recv_op final : public quick_op<tag_recv_op, waiting_tag_recv> {
   [[nodiscard]] std::ptrdiff_t weight() const noexcept { return transfer_weight(info_.size); }
 
  private:
-  static void on_received(void* native, ucs_status_t code, const ucp_tag_recv_info_t* found, void* pointer) noexcept {
+  static void on_received(void* native, ucs_status_t code, const ucp_tag_recv_info_t* found,
+                          void* pointer) noexcept {
     auto& self = *static_cast<tag_recv_op*>(pointer);
     if (waiting_tag_recv* waiting = self.full()) {
       waiting->on_received(native, code, *found);
@@ -175,7 +178,9 @@ class tag_receiver {
   }
 
   /// Waits until a matching message is queued, and describes it without taking it.
-  task<tag_info> tag_probe(tag_t tag, tag_t mask = all_tag_bits) { return detail::tag_probe(query(tag, mask)); }
+  task<tag_info> tag_probe(tag_t tag, tag_t mask = all_tag_bits) {
+    return detail::tag_probe(query(tag, mask));
+  }
 
   /// Describes a matching message, if one has been queued by now.
   [[nodiscard]] std::optional<tag_info> try_tag_probe(tag_t tag, tag_t mask = all_tag_bits) {

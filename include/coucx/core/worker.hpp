@@ -36,7 +36,9 @@ class worker : public tag_receiver<worker> {
   /// A receive on the sender's endpoint has priority. Cancelling it is harmless.
   [[nodiscard]] auto am_recv(am_id id) noexcept { return detail::waiting_am_recv(state_.get(), id, true); }
   /// Like am_recv(), but leaves a large payload with the sender, for am_message::fetch().
-  [[nodiscard]] auto am_recv_header(am_id id) noexcept { return detail::waiting_am_recv(state_.get(), id, false); }
+  [[nodiscard]] auto am_recv_header(am_id id) noexcept {
+    return detail::waiting_am_recv(state_.get(), id, false);
+  }
 
   /// Does endpoint::flush() for each of its endpoints.
   task<> flush();

@@ -64,7 +64,7 @@ class worker_state final : public am_origin, public source {
   endpoint_state* sole = nullptr;  // The endpoint of a worker for one peer, until that has ended.
   std::size_t max_am_header = 0;
   bool uses_rdma = false;
-  bool starved = false;  // UCX has failed to allocate receive buffers.
+  bool starved = false;    // UCX has failed to allocate receive buffers.
   status unnamed_failure;  // Set when messages from senders without an endpoint had to be dropped.
   wait_list progressed;    // Probes wait here.
 

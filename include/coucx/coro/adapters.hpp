@@ -32,10 +32,12 @@ class [[nodiscard]] scoped_op : public awaitable<Derived>, public cancellable {
   virtual ~scoped_op() = default;
 
   [[gnu::always_inline]] bool start(std::coroutine_handle<> caller, cancel_scope& scope) {
-    if (scope.requested) [[unlikely]] self().cancel();
+    if (scope.requested) [[unlikely]]
+      self().cancel();
     if (!op_.start(caller, inner_)) return false;
     entry_.enter(scope, *this);
-    if (scope.requested) [[unlikely]] self().cancel();  // The operation itself may have asked for it.
+    if (scope.requested) [[unlikely]]
+      self().cancel();  // The operation itself may have asked for it.
     self().on_suspend();
     return true;
   }

@@ -52,7 +52,8 @@ class [[nodiscard]] basic_op : public Base, public awaitable<Derived> {
       self().begin();
     }
     if (this->pending() && suspend(caller, scope)) return true;
-    if ((budget_left -= self().weight()) > 0) [[likely]] return false;
+    if ((budget_left -= self().weight()) > 0) [[likely]]
+      return false;
     // Yielding after the work, not before it, keeps operations in the order they were awaited.
     self().pin();
     this->continuation_ = caller;
@@ -61,17 +62,20 @@ class [[nodiscard]] basic_op : public Base, public awaitable<Derived> {
   }
 
   [[gnu::always_inline]] T await_resume() {
-    if (final_status().failed()) [[unlikely]] self().throw_failure();
+    if (final_status().failed()) [[unlikely]]
+      self().throw_failure();
     return self().value();
   }
 
   result<T> outcome() {
-    if (final_status().failed()) [[unlikely]] return this->status_.code();
+    if (final_status().failed()) [[unlikely]]
+      return this->status_.code();
     return success_of([this] { return self().value(); });
   }
 
   status final_status() {
-    if (this->pending()) [[unlikely]] this->status_ = rest_.await_resume();
+    if (this->pending()) [[unlikely]]
+      this->status_ = rest_.await_resume();
     return this->status_;
   }
 

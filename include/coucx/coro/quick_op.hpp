@@ -23,7 +23,8 @@ class [[nodiscard]] quick_op : public awaitable<Derived> {
   }
 
   [[gnu::always_inline]] bool start(std::coroutine_handle<> caller, cancel_scope& scope) {
-    if (scope.requested || budget_left <= 0 || !self().attempt()) [[unlikely]] return start_full(caller, scope);
+    if (scope.requested || budget_left <= 0 || !self().attempt()) [[unlikely]]
+      return start_full(caller, scope);
     budget_left -= self().weight();
     return false;
   }

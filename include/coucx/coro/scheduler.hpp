@@ -62,7 +62,8 @@ class scheduler {
 
   /// Tells a foreign loop that is waiting on our descriptor that there is work.
   void rouse() noexcept {
-    if (dormant_) [[unlikely]] wake();
+    if (dormant_) [[unlikely]]
+      wake();
   }
 
   [[nodiscard]] bool has_jobs() const noexcept { return !ready_.empty() || !next_turn_.empty(); }

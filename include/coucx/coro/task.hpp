@@ -85,8 +85,10 @@ class [[nodiscard]] task : public detail::awaitable<task<T>> {
   explicit task(std::coroutine_handle<promise_type> frame) noexcept : frame_(frame) {}
 
   bool start(std::coroutine_handle<> caller, detail::cancel_scope& scope) {
-    if (frame_ && frame_.promise().scope != nullptr) [[unlikely]] *this = {};  // It was awaited before.
-    if (!frame_) [[unlikely]] return false;
+    if (frame_ && frame_.promise().scope != nullptr) [[unlikely]]
+      *this = {};  // It was awaited before.
+    if (!frame_) [[unlikely]]
+      return false;
     frame_.promise().scope = &scope;
     frame_.resume();
     if (frame_.done()) return false;
@@ -95,8 +97,10 @@ class [[nodiscard]] task : public detail::awaitable<task<T>> {
   }
 
   T await_resume() {
-    if (!frame_) [[unlikely]] detail::raise(errc::invalid_handle, "awaiting a task that is empty or was awaited before");
-    if (frame_.promise().failure) [[unlikely]] std::rethrow_exception(frame_.promise().failure);
+    if (!frame_) [[unlikely]]
+      detail::raise(errc::invalid_handle, "awaiting a task that is empty or was awaited before");
+    if (frame_.promise().failure) [[unlikely]]
+      std::rethrow_exception(frame_.promise().failure);
     return frame_.promise().take();
   }
 

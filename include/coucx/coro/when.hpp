@@ -68,8 +68,8 @@ class gathering : public task_group {
 /// the others and is rethrown once they have ended.
 /// @ingroup tasks
 template <operation... Ops>
-auto when_all(Ops... ops)
-    -> task<std::conditional_t<detail::all_void<Ops...>, void, std::tuple<detail::or_monostate<value_of<Ops>>...>>> {
+auto when_all(Ops... ops) -> task<
+    std::conditional_t<detail::all_void<Ops...>, void, std::tuple<detail::or_monostate<value_of<Ops>>...>>> {
   co_await checkpoint();
   std::tuple<detail::slot<Ops>...> slots;
   detail::gathering<false> group;

@@ -31,7 +31,9 @@ class descriptor {
 /// alone whatever the two share.
 class fork_mark {
  public:
-  [[nodiscard]] bool inherited() const noexcept { return born_ != generation.load(std::memory_order_relaxed); }
+  [[nodiscard]] bool inherited() const noexcept {
+    return born_ != generation.load(std::memory_order_relaxed);
+  }
 
   static inline constinit std::atomic<unsigned> generation = 0;
 

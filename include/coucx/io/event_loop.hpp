@@ -56,7 +56,8 @@ class event_loop {
   /// before this returns. Any other exception, from either, leaves run() or poll().
   template <operation Op, std::invocable<result<value_of<Op>>> Callback>
   void spawn(Op op, Callback done) {
-    if (!reactor_->owned_by_caller()) [[unlikely]] reactor_->bind();
+    if (!reactor_->owned_by_caller()) [[unlikely]]
+      reactor_->bind();
     spawned_->spawn(report(as_result(std::move(op)), std::move(done)));
   }
 

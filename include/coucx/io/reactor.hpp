@@ -111,7 +111,8 @@ class reactor final : public scheduler, public std::enable_shared_from_this<reac
   /// Has `item` polled from now on, until it goes quiet.
   void activate(source& item) noexcept {
     item.used_ = true;
-    if (item.list_hook<source>::linked()) [[likely]] return;
+    if (item.list_hook<source>::linked()) [[likely]]
+      return;
     active_.push_back(item);
     rouse();
   }

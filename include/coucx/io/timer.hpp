@@ -48,13 +48,15 @@ class deadline_op final : public scoped_op<deadline_op<Op, When>, Op>, timer {
   }
 
   value_of<Op> await_resume() {
-    if (expired_) [[unlikely]] return resume_after_expiry();
+    if (expired_) [[unlikely]]
+      return resume_after_expiry();
     return base::await_resume();
   }
 
   result<value_of<Op>> outcome() {
     auto inner = base::outcome();
-    if (expired_ && inner.error() == errc::cancelled) [[unlikely]] return make_error_code(errc::timed_out);
+    if (expired_ && inner.error() == errc::cancelled) [[unlikely]]
+      return make_error_code(errc::timed_out);
     return inner;
   }
 
@@ -96,7 +98,9 @@ auto limit(When when, result_op<Op> op) {
 
 /// Waits until `deadline`. Cancelling it is harmless.
 /// @ingroup loop
-[[nodiscard]] inline auto sleep_until(clock::time_point deadline) noexcept { return detail::sleep_op(deadline); }
+[[nodiscard]] inline auto sleep_until(clock::time_point deadline) noexcept {
+  return detail::sleep_op(deadline);
+}
 
 /// Awaits `op`, and cancels it if it takes longer than `length`; it then fails with errc::timed_out.
 ///

@@ -80,7 +80,8 @@ class channel_waiter : public Base {
 /// `owned`, unless it is empty, is the only piece.
 class waiting_channel_send final : public basic_op<waiting_channel_send, void, channel_waiter<waiter>> {
  public:
-  waiting_channel_send(channel_state* channel, std::span<const const_buffer> pieces, pooled_buffer owned = {}) noexcept
+  waiting_channel_send(channel_state* channel, std::span<const const_buffer> pieces,
+                       pooled_buffer owned = {}) noexcept
       : basic_op(channel), pieces_(pieces), owned_(std::move(owned)) {}
 
   void begin() {
@@ -108,11 +109,13 @@ class channel_send_op final : public quick_op<channel_send_op<Owned>, waiting_ch
     const std::size_t size = data_.size();
     // Registered memory of more than a segment may be better lent than copied.
     const bool copies = data_.ordinary() || (data_.on_host() && size < default_segment_payload);
-    if (channel_ == nullptr || !copies) [[unlikely]] return false;
+    if (channel_ == nullptr || !copies) [[unlikely]]
+      return false;
     channel_->endpoint.check_thread();
     const std::byte* from = data_.data();
     std::byte* place = channel_->sender.reserve(size);
-    if (place == nullptr) [[unlikely]] return false;
+    if (place == nullptr) [[unlikely]]
+      return false;
     copy_host(place, from, size);
     return true;
   }
@@ -127,7 +130,8 @@ class channel_send_op final : public quick_op<channel_send_op<Owned>, waiting_ch
   [[no_unique_address]] Owned owned_;
 };
 
-class waiting_channel_recv final : public basic_op<waiting_channel_recv, message, channel_waiter<message_waiter>> {
+class waiting_channel_recv final
+    : public basic_op<waiting_channel_recv, message, channel_waiter<message_waiter>> {
  public:
   explicit waiting_channel_recv(channel_state* channel) noexcept : basic_op(channel) {}
 
@@ -144,7 +148,8 @@ class channel_recv_op final : public quick_op<channel_recv_op, waiting_channel_r
   explicit channel_recv_op(channel_state* channel) noexcept : channel_(channel) {}
 
   [[gnu::always_inline]] bool attempt() noexcept {
-    if (channel_ == nullptr) [[unlikely]] return false;
+    if (channel_ == nullptr) [[unlikely]]
+      return false;
     channel_->endpoint.check_thread();
     return channel_->receiver.next_batched(data_, size_);
   }
@@ -194,7 +199,9 @@ class channel {
 
   /// Sends `data` as one message. It ends when the buffer is free, and waits while the peer has a window's
   /// worth unread. One above either side's limit fails with errc::message_too_large, and nothing is sent.
-  [[nodiscard]] auto send(const_buffer data) noexcept { return detail::channel_send_op<>(state_.get(), data); }
+  [[nodiscard]] auto send(const_buffer data) noexcept {
+    return detail::channel_send_op<>(state_.get(), data);
+  }
   /// Sends several buffers as one message.
   template <class = void>
   [[nodiscard]] auto send(std::span<const const_buffer> pieces) noexcept {

@@ -71,8 +71,8 @@ class channel_receiver final : job {
   window window_;
   std::int64_t cap_;
   std::size_t max_message_size_;
-  status ended_;        // Nothing more can be read.
-  status ends_with_;    // Nothing more will arrive.
+  status ended_;      // Nothing more can be read.
+  status ends_with_;  // Nothing more will arrive.
   bool asked_ = false;
   shared_segment lease_;
   std::unordered_map<std::uint64_t, shared_segment> mappings_;

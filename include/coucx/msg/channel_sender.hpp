@@ -22,14 +22,16 @@ class channel_sender final : job {
   /// take waiting, or the message is not one for a batch.
   [[gnu::always_inline]] std::byte* reserve(std::size_t size) {
     const bool fits = size + sizeof(batch_length) <= static_cast<std::size_t>(limit_ - write_);
-    if (!fits || size > max_message_size_ || credit.in_use()) [[unlikely]] return reserve_in_new_batch(size);
+    if (!fits || size > max_message_size_ || credit.in_use()) [[unlikely]]
+      return reserve_in_new_batch(size);
     return append(size);
   }
 
   /// For calls and replies: sends the batch every so many, so that both sides work at once instead of
   /// in turns. Over a network, each batch costs too much for that.
   [[gnu::always_inline]] void keep_peer_busy() noexcept {
-    if (++calls_in_batch_ == 16 && endpoint_.same_host_transport) [[unlikely]] flush();
+    if (++calls_in_batch_ == 16 && endpoint_.same_host_transport) [[unlikely]]
+      flush();
   }
 
   /// The general send. `owned`, unless it is empty, is the only piece, and need not be waited for.

@@ -13,19 +13,19 @@ namespace coucx::detail {
 struct frame {
   enum class type : std::uint32_t {
     // These carry a sequence number, since several lanes may reorder them.
-    batch,    // payload: messages, each after a 16-bit length
-    single,   // payload: one large message
-    loan,     // One large message for the receiver to copy. first: its size; second: its offset in `segment`
-    end,      // first: whether the sender failed
+    batch,   // payload: messages, each after a 16-bit length
+    single,  // payload: one large message
+    loan,    // One large message for the receiver to copy. first: its size; second: its offset in `segment`
+    end,     // first: whether the sender failed
     // These take effect on arrival.
-    open,     // first: more credit; second: the largest message that the receiver takes
-    credit,   // first: the amount
-    stop,     // The receiver has gone.
-    ask,      // May a message larger than the window be sent?
-    go,       // Yes, once: a reader is waiting.
-    offer,    // segment: the sender's lease, to see whether its memory can be mapped
-    accept,   // It can.
-    repaid,   // The oldest loan has been copied.
+    open,    // first: more credit; second: the largest message that the receiver takes
+    credit,  // first: the amount
+    stop,    // The receiver has gone.
+    ask,     // May a message larger than the window be sent?
+    go,      // Yes, once: a reader is waiting.
+    offer,   // segment: the sender's lease, to see whether its memory can be mapped
+    accept,  // It can.
+    repaid,  // The oldest loan has been copied.
   };
 
   type kind = type::batch;
@@ -58,7 +58,8 @@ inline constexpr std::size_t max_batched = rendezvous_threshold - 64;
 class batch_reader {
  public:
   batch_reader() = default;
-  explicit batch_reader(const_buffer batch) noexcept : next_(batch.data()), end_(batch.data() + batch.size()) {}
+  explicit batch_reader(const_buffer batch) noexcept
+      : next_(batch.data()), end_(batch.data() + batch.size()) {}
 
   /// False at the end, and where the batch is damaged.
   [[gnu::always_inline]] bool next(const std::byte*& data, std::size_t& size) noexcept {
@@ -66,7 +67,8 @@ class batch_reader {
     batch_length length = 0;
     if (left < sizeof(length)) return false;
     std::memcpy(&length, next_, sizeof(length));
-    if (length > left - sizeof(length)) [[unlikely]] return false;
+    if (length > left - sizeof(length)) [[unlikely]]
+      return false;
     data = next_ + sizeof(length);
     size = length;
     next_ = data + length;

@@ -12,11 +12,13 @@ class rpc_client_state;
 /// A call that waits for its reply.
 class pending_call : public waiter {
  public:
-  pending_call(rpc_client_state* client, method_id method, const_buffer request, std::size_t reply_size) noexcept
+  pending_call(rpc_client_state* client, method_id method, const_buffer request,
+               std::size_t reply_size) noexcept
       : client_(client), request_(request), reply_size_(reply_size), method_(method) {}
   pending_call(pending_call&&) = default;
   ~pending_call() override {
-    if (id_ != 0) [[unlikely]] abandon();
+    if (id_ != 0) [[unlikely]]
+      abandon();
   }
 
   static constexpr std::size_t any_size = SIZE_MAX;
@@ -59,7 +61,8 @@ class rpc_client_state final : public counted {
 
   [[nodiscard]] pending_call*& slot(std::uint64_t id) noexcept { return table_[id & (table_.size() - 1)]; }
   void enlist(pending_call& call) {
-    if (2 * ++listed_ > table_.size()) [[unlikely]] grow();
+    if (2 * ++listed_ > table_.size()) [[unlikely]]
+      grow();
     while (slot(++last_id_) != nullptr) {
     }
     slot(call.id_ = last_id_) = &call;
@@ -94,7 +97,8 @@ inline void pending_call::pin() noexcept { pinned_ = ref(client_); }
   client_->endpoint_->check_thread();
   client_->enlist(*this);
   sent_ = try_send(client_->sender_, {id_, method_}, request_);
-  if (sent_) [[likely]] return {};
+  if (sent_) [[likely]]
+    return {};
   return send_and_wait();
 }
 
@@ -104,10 +108,12 @@ class call_op final : public basic_op<call_op<Reply>, Reply, pending_call> {
 
  public:
   call_op(rpc_client_state* client, method_id method, const_buffer request) noexcept
-      : basic_op<call_op, Reply, pending_call>(client, method, request, as_bytes ? pending_call::any_size : sizeof(Reply)) {}
+      : basic_op<call_op, Reply, pending_call>(client, method, request,
+                                               as_bytes ? pending_call::any_size : sizeof(Reply)) {}
 
   [[gnu::always_inline]] void begin() {
-    if (auto rest = this->launch()) [[unlikely]] this->delegate(std::move(rest));
+    if (auto rest = this->launch()) [[unlikely]]
+      this->delegate(std::move(rest));
   }
 
   Reply value() {
@@ -137,7 +143,8 @@ class rpc_client {
   explicit rpc_client(endpoint& peer, const rpc_options& options = {})
       : state_(detail::make_ref<detail::rpc_client_state>(peer, options)) {}
 
-  /// Sends `request` to `method`, and gives the reply: a coucx::message, or else a trivially copyable `Reply`.
+  /// Sends `request` to `method`, and gives the reply: a coucx::message, or else a trivially copyable
+  /// `Reply`.
   ///
   /// errc::unknown_method, errc::handler_failed with the exception's text, and errc::malformed for a reply
   /// of the wrong size affect this call only. For a deadline, use with_timeout(). Cancelling the call

@@ -55,7 +55,8 @@ struct rpc_session {
 template <operation Op>
 class handler_op final : public scoped_op<handler_op<Op>, Op>, suspended_handler {
  public:
-  handler_op(rpc_session& session, std::uint64_t id, Op&& op) : scoped_op<handler_op, Op>(std::move(op)), session_(&session) {
+  handler_op(rpc_session& session, std::uint64_t id, Op&& op)
+      : scoped_op<handler_op, Op>(std::move(op)), session_(&session) {
     call = id;
   }
   void on_suspend() noexcept {
@@ -78,8 +79,9 @@ template <class T>
 concept reply_value = std::is_void_v<T> || std::convertible_to<const T&, const_buffer> || plain_data<T>;
 
 template <class Handler, class Request>
-concept handler_for = std::invocable<Handler&, Request> && operation<std::invoke_result_t<Handler&, Request>> &&
-                      reply_value<value_of<std::invoke_result_t<Handler&, Request>>>;
+concept handler_for =
+    std::invocable<Handler&, Request> && operation<std::invoke_result_t<Handler&, Request>> &&
+    reply_value<value_of<std::invoke_result_t<Handler&, Request>>>;
 
 template <class Request, class Handler>
 class typed_method final : public rpc_method {
@@ -96,7 +98,8 @@ class typed_method final : public rpc_method {
         if (!try_send(session.sender, {call, 0}, {})) co_await session.send_reply(call, {});
       } else {
         const auto reply = co_await handler_op(session, call, handler_(std::move(argument)));
-        if (!try_send(session.sender, {call, 0}, encode(reply))) co_await session.send_reply(call, encode(reply));
+        if (!try_send(session.sender, {call, 0}, encode(reply)))
+          co_await session.send_reply(call, encode(reply));
       }
       co_return;
     } catch (...) {

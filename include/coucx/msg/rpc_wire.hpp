@@ -32,7 +32,8 @@ struct [[gnu::packed]] rpc_header {
 /// Adds a call or a reply to the batch, if that can be done now.
 [[gnu::always_inline]] inline bool try_send(channel_sender& sender, rpc_header header, const_buffer payload) {
   std::byte* place = payload.on_host() ? sender.reserve(sizeof(header) + payload.size()) : nullptr;
-  if (place == nullptr) [[unlikely]] return false;
+  if (place == nullptr) [[unlikely]]
+    return false;
   std::memcpy(place, &header, sizeof(header));
   copy_host(place + sizeof(header), payload.data(), payload.size());
   sender.keep_peer_busy();

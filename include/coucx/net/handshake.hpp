@@ -27,7 +27,8 @@ struct handshake_message {
   [[nodiscard]] static handshake_message parse(const_buffer bytes);
 };
 
-task<> send_handshake(tcp_socket& socket, handshake_message::type kind, std::uint64_t number, const_buffer body);
+task<> send_handshake(tcp_socket& socket, handshake_message::type kind, std::uint64_t number,
+                      const_buffer body);
 /// Tells the peer why we are giving up, if it is still there to hear.
 void send_refusal(const tcp_socket& socket, errc why, std::string_view text);
 /// Throws the peer's reason if it has refused.
@@ -41,7 +42,9 @@ struct worker_source {
   std::shared_ptr<context_state> context;
   ref<worker_state> given;
 
-  [[nodiscard]] ref<worker_state> get() const { return given ? given : make_ref<worker_state>(loop, context, true); }
+  [[nodiscard]] ref<worker_state> get() const {
+    return given ? given : make_ref<worker_state>(loop, context, true);
+  }
 };
 
 }  // namespace coucx::detail
