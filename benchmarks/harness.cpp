@@ -25,6 +25,7 @@ settings parse(int argc, char** argv) {
   app.add_option("--memory", chosen.memory);
   app.add_option("--progress", chosen.progress);
   app.add_option("--via", chosen.via);
+  app.add_flag("--on-demand", chosen.on_demand);
   try {
     app.parse(argc, argv);
   } catch (const CLI::ParseError& failure) {
@@ -77,23 +78,9 @@ std::uint64_t side::agree(std::uint64_t ours, const std::function<void()>& idle)
   return ours;
 }
 
-void measure(const settings& chosen, bool client, const std::function<std::uint64_t(std::uint64_t)>& agree,
-             const std::function<void(std::uint64_t)>& run) {
-  std::uint64_t count = chosen.peers;
-  double seconds = 0;
-  for (bool last = false; (count = agree(count)) != 0;) {
-    const auto start = std::chrono::steady_clock::now();
-    run(count);
-    seconds = std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
-    if (client && last) {
-      agree(0);
-      break;
-    }
-    last = seconds >= chosen.seconds / 8 && count >= 4 * chosen.peers;
-    count = last ? 1 + static_cast<std::uint64_t>(static_cast<double>(count) * chosen.seconds / seconds)
-                 : 4 * count;
-  }
-  if (!client) return;
+namespace {
+
+void print(const settings& chosen, std::uint64_t count, double seconds) {
   const std::string family = chosen.family();
   const bool ping_pong = !chosen.bandwidth() && family != "get" && family != "fadd" && family != "cswap";
   const double trips = static_cast<double>(count) * (ping_pong ? 2 : 1);
@@ -103,6 +90,33 @@ void measure(const settings& chosen, bool client, const std::function<std::uint6
       {"iterations", count}, {"latency_us", seconds * 1e6 / trips},
       {"msg_per_s", rate},   {"bytes_per_s", rate * static_cast<double>(chosen.size)}};
   std::cout << result.dump() << '\n' << std::flush;
+}
+
+}  // namespace
+
+void measure(const settings& chosen, bool client, const std::function<std::uint64_t(std::uint64_t)>& agree,
+             const std::function<void(std::uint64_t)>& run) {
+  if (!client) {
+    while (const std::uint64_t count = agree(0)) run(count);
+    return;
+  }
+  const auto time = [&](std::uint64_t count) {
+    agree(count);
+    const auto start = std::chrono::steady_clock::now();
+    run(count);
+    return std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
+  };
+  time(4 * chosen.peers);
+  std::uint64_t count = 4 * chosen.peers;
+  double seconds = 0;
+  while ((seconds = time(count)) < chosen.seconds / 8) count *= 4;
+  count = 1 + static_cast<std::uint64_t>(static_cast<double>(count) * chosen.seconds / seconds);
+  if (!chosen.on_demand) print(chosen, count, time(count));
+  for (std::string line; chosen.on_demand && std::getline(std::cin, line);) {
+    time(1 + (count / 8));
+    print(chosen, count, time(count));
+  }
+  agree(0);
 }
 
 }  // namespace harness

@@ -2,10 +2,13 @@
 """Runs each cell interleaved with its rivals, and writes results.json, results.md and SVG plots."""
 
 import argparse
+import contextlib
 import json
 import os
 import pathlib
 import re
+import select
+import signal
 import statistics
 import subprocess
 import sys
@@ -15,18 +18,52 @@ import cells
 import report
 
 
+class Standby:
+    """A program that measures when asked, and is stopped in between so that its spinning disturbs nobody."""
+
+    def __init__(self, command, environment):
+        self.process = subprocess.Popen([*map(str, command), "--on-demand"], env=environment, stdin=subprocess.PIPE,
+                                        stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, text=True)
+
+    def signal(self, number, pid=None):
+        pid = pid or self.process.pid
+        with contextlib.suppress(ProcessLookupError, FileNotFoundError):
+            children = [child for each in pathlib.Path(f"/proc/{pid}/task").glob("*/children") for child in each.read_text().split()]
+            os.kill(pid, number)
+            for child in children:
+                self.signal(number, int(child))
+
+    def __call__(self):
+        self.signal(signal.SIGCONT)
+        print(file=self.process.stdin, flush=True)
+        if not select.select([self.process.stdout], [], [], 30)[0] or not (line := self.process.stdout.readline()):
+            raise subprocess.SubprocessError(f"{pathlib.Path(self.process.args[0]).name} gave no result")
+        self.signal(signal.SIGSTOP)
+        return json.loads(line)
+
+    def close(self):
+        self.signal(signal.SIGCONT)
+        try:
+            self.process.communicate(timeout=10)
+        except subprocess.TimeoutExpired:
+            self.signal(signal.SIGKILL)
+            self.process.wait()
+
+
 class Build:
     def __init__(self, directory, seconds):
         self.directory = pathlib.Path(directory)
         self.seconds = seconds
         include = re.search(r"UCX_INCLUDE_DIR:PATH=(.*)", (self.directory / "CMakeCache.txt").read_text())[1]
         self.ucx_perftest = pathlib.Path(include).parent / "bin/ucx_perftest"
-        self.ucx = self.measure(cells.Run("coucx", "tag_lat"), "shm")["ucx"]
+        self.ucx = self.result_of([self.directory / "perftest", "--local", "--json", "-n", 1], "shm")["ucx"]
 
     @staticmethod
     def environment(transport):
         clean = {name: value for name, value in os.environ.items() if not name.startswith("UCX_")}
-        return {**clean, "UCX_NET_DEVICES": "lo", **({"UCX_TLS": "tcp"} if transport == "tcp" else {})}
+        # The pause after UCX patches libc only slows start-up.
+        return {**clean, "UCX_NET_DEVICES": "lo", "UCX_MEM_BISTRO_GRACE_DURATION": "0", "UCX_WARN_UNUSED_ENV_VARS": "n",
+                **({"UCX_TLS": "tcp"} if transport == "tcp" else {})}
 
     def output_of(self, command, transport):
         done = subprocess.run(list(map(str, command)), env=self.environment(transport), capture_output=True, text=True,
@@ -38,10 +75,12 @@ class Build:
     def result_of(self, command, transport):
         return json.loads(next(line for line in self.output_of(command, transport).splitlines() if line.startswith("{")))
 
-    def measure(self, run, transport):
+    def measurer(self, run, transport, cleanup):
+        """Gives a function that measures `run` once."""
         if run.program == "ucx_perftest":
-            return self.measure_ucx_perftest(run, transport)
-        start = {"coucx": [self.directory / "perftest", "--local", "--json", "-w", "2"],
+            return lambda: self.measure_ucx_perftest(run, transport)
+        peers = dict(zip(run.options, run.options[1:])).get("--peers", 1)
+        start = {"coucx": [self.directory / "perftest", "--local", "--json", "-w", 4 * int(peers)],
                  "raw": [self.directory / "bench_raw_ucp"],
                  "mpi": ["mpirun", "-n", "2", "--allow-run-as-root", "--oversubscribe", "--bind-to", "none",
                          "--mca", "oob_tcp_if_include", "lo", "--mca", "btl_tcp_if_include", "lo", "--mca", "pml", "ob1",
@@ -49,7 +88,8 @@ class Build:
                          "--mca", "osc", "^ucx", self.directory / "bench_mpi"],
                  }.get(run.program, [self.directory / f"bench_{run.program}"])
         options = ["-t", run.test, "-s", run.size, "-o", run.outstanding, "-c", run.cores, "--time", self.seconds]
-        return self.result_of([*start, *options, *run.options], transport)
+        standby = Standby([*start, *options, *run.options], self.environment(transport))
+        return cleanup.enter_context(contextlib.closing(standby))
 
     def measure_ucx_perftest(self, run, transport):
         # It has no loopback mode for two processes and listens on every address, so it gets a network of its own.
@@ -70,17 +110,19 @@ def run_cell(build, cell, rounds):
     runs = {"coucx": cell.ours, **cell.rivals}
     results = {name: [] for name in runs}
     failures = {}
-    for number in range(rounds):
-        # Alternating the order keeps a drift in the machine's speed from favouring one side.
-        for name in list(runs)[:: 1 if number % 2 == 0 else -1]:
-            if name in failures:
-                continue
-            try:
-                results[name].append(build.measure(runs[name], cell.transport))
-            except (subprocess.SubprocessError, StopIteration, OSError) as failure:
-                if name == "coucx":
-                    raise
-                failures[name] = str(failure)
+    with contextlib.ExitStack() as cleanup:
+        measurers = {}
+        for number in range(rounds):
+            # Alternating the order keeps a drift in the machine's speed from favouring one side.
+            for name in [each for each in runs if each not in failures][:: 1 if number % 2 == 0 else -1]:
+                try:
+                    if name not in measurers:
+                        measurers[name] = build.measurer(runs[name], cell.transport, cleanup)
+                    results[name].append(measurers[name]())
+                except (subprocess.SubprocessError, StopIteration, OSError) as failure:
+                    if name == "coucx":
+                        raise
+                    failures[name] = str(failure)
 
     def median(name, key):
         return round(statistics.median(each[key] for each in results[name]), 4) if key in results[name][0] else None
@@ -102,7 +144,7 @@ def main():
     parser.add_argument("--build", action="append", required=True, help="a Release build with the benchmarks")
     parser.add_argument("--out", type=pathlib.Path, default=pathlib.Path("build/results"))
     parser.add_argument("--rounds", type=int, default=9, help="interleaved runs of each cell")
-    parser.add_argument("--time", type=float, default=0.03, help="seconds that each run is timed for")
+    parser.add_argument("--time", type=float, default=0.02, help="seconds that each run is timed for")
     parser.add_argument("--only", default="", help="a regular expression for 'UCX transport group name'")
     parser.add_argument("--full", action="store_true", help="every size for every operation")
     parser.add_argument("--resume", action="store_true", help="keep the other cells in results.json")

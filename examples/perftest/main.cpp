@@ -112,6 +112,8 @@ int run(int argc, char** argv) {
       ->capture_default_str();
   app.add_flag("--verify", verify, "Check every payload");
   app.add_flag("--json", runs.json, "Print only one JSON object for each result");
+  app.add_flag("--on-demand", runs.on_demand, "Measure once for each line on standard input")
+      ->needs("--json");
   CLI11_PARSE(app, argc, argv);
 
   if (host.empty() && !local) {

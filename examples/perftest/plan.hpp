@@ -50,6 +50,7 @@ struct schedule {
   std::uint64_t warmup = 100;
   double seconds = 1;
   bool json = false;
+  bool on_demand = false;
 };
 
 }  // namespace perftest

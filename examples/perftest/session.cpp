@@ -117,6 +117,15 @@ task<> run_rounds(bench& side, coucx::channel& control, const schedule& runs) {
       next.iterations = 1 + static_cast<std::uint64_t>(static_cast<double>(trial.iterations) * runs.seconds /
                                                        timing.seconds());
     }
+    if (runs.on_demand) {
+      const round warmup{size, 1 + (next.iterations / 8)};
+      for (std::string line; std::getline(std::cin, line);) {
+        co_await run_round(side, control, warmup, std::exchange(first, false), false);
+        auto timing = co_await run_round(side, control, next, false, false);
+        std::cout << timing.report(transport, true) << '\n';
+      }
+      continue;
+    }
     auto timing = co_await run_round(side, control, next, std::exchange(first, false), !runs.json);
     rows.push_back(timing.report(transport, runs.json));
     if (runs.json) std::cout << rows.back() << '\n';

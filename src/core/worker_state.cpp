@@ -210,7 +210,7 @@ void worker_state::halt(status why) noexcept {
   }
   if (starved) starved = !restock();
   poller = nullptr;
-  list_hook<source>::unlink();
+  loop->retire(*this);
   unwatch();
   abandon_transfers();
   inbox_.for_each([this](am_queue& queue) { queue.end(state); });

@@ -170,12 +170,28 @@ void reactor::poll() {
   }
 }
 
+// With many sources, a turn polls a few of them in rotation, and the one that was last waited on.
+[[gnu::always_inline]] inline bool reactor::poll_sources() noexcept {
+  bool traffic = false;
+  const auto poll = [&traffic](source& item) {
+    if (item.poll()) traffic = item.used_ = true;
+  };
+  constexpr int per_turn = 3;
+  int polled = 0;
+  for (source& item : active_) {
+    if (polled++ == per_turn) [[unlikely]] {
+      while (--polled > 0) active_.push_back(active_.front());
+      if (awaited_ != nullptr) poll(*awaited_);
+      break;
+    }
+    poll(item);
+  }
+  return traffic;
+}
+
 // One turn. Tells whether anything happened.
 [[gnu::always_inline]] inline bool reactor::step() {
-  bool traffic = false;
-  for (source& item : active_) {
-    if (item.poll()) traffic = item.used_ = true;
-  }
+  bool traffic = poll_sources();
   const bool ran = has_jobs();
   if (ran) run_turn();
   if (has_mail_.load(std::memory_order_relaxed) || !delivering_.empty()) [[unlikely]]
@@ -224,6 +240,8 @@ bool reactor::keep_spinning() noexcept {
 void reactor::tend() noexcept {
   last_tended_ = now_;
   dispatch_events(0);
+  if (now_ - last_swept_ < options_.spin.get() / 2) return;
+  last_swept_ = now_;
   constexpr std::size_t always_polled = 16;
   if (options_.mode == progress_mode::spin && active_.size() <= always_polled) return;
   // Arming and waking take several system calls, so with many sources each must be quiet for longer.
@@ -235,7 +253,7 @@ void reactor::arm_quiet_sources(clock::duration quiet_for) noexcept {
     if (std::exchange(item.used_, false)) item.last_used_ = now_;
     if (now_ - item.last_used_ < quiet_for) continue;
     if (item.arm()) {
-      item.list_hook<source>::unlink();
+      retire(item);
     } else {
       item.last_used_ = now_;
     }

@@ -63,6 +63,11 @@ task<status> channel_sender::send(std::span<const const_buffer> pieces, pooled_b
   if (credit.state().failed()) co_return credit.state();
   if (size > max_message_size_) co_return errc::message_too_large;
   const auto lendable = [&] { return pieces.size() == 1 && can_lend(pieces[0]); };
+  // However this sender's turn ends, those who are parked must not be left without anyone to wake them.
+  const auto unpark_if_last = [](flow* queue) {
+    if (!queue->in_use()) queue->unpark();
+  };
+  std::unique_ptr<flow, decltype(unpark_if_last)> leaving(&credit);
   semaphore::permit turn;
 
   if (size <= max_batched && !lendable()) {
@@ -85,12 +90,18 @@ task<status> channel_sender::send(std::span<const const_buffer> pieces, pooled_b
       place = append(size);
     }
     const const_buffer whole = staged.bytes();
-    co_return gather(*endpoint_.context, staged.data() != nullptr ? std::span(&whole, 1) : pieces, place);
+    const status copied =
+        gather(*endpoint_.context, staged.data() != nullptr ? std::span(&whole, 1) : pieces, place);
+    const bool queued = static_cast<bool>(std::exchange(turn, {}));
+    if (queued && credit.in_use())
+      co_await status_of(credit.park());  // The message is sent, whatever this gives.
+    co_return copied;
   }
 
   const status admitted = co_await admit_large(size, turn);
   if (admitted.failed()) co_return admitted;
   turn = {};  // The next sender is only queued, so this send still starts first.
+  leaving.reset();
   auto transfer =
       lendable() ? lend(pieces[0], std::move(owned)) : send_by_rendezvous(pieces, std::move(owned));
   co_return co_await transfer;

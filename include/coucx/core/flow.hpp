@@ -45,6 +45,7 @@ class flow {
     if (shut_.ok()) shut_ = why;
     credit_ = 0;
     changed_.notify_all();
+    unpark();
   }
   [[nodiscard]] status state() const noexcept { return shut_; }
 
@@ -54,12 +55,20 @@ class flow {
   }
   [[nodiscard]] bool in_use() const noexcept { return turn_.available() == 0; }
   /// Waits for earlier senders. Later ones wait for as long as `turn` is held. Harmless to cancel.
-  task<status> take_turn(semaphore::permit& turn);
+  task<status> take_turn(semaphore::permit& turn, bool briefly = false);
   /// Waits for the turn, unless `turn` holds it already, and then for credit. Harmless to cancel.
   task<status> admit(semaphore::permit& turn);
   /// For the holder of the turn: waits until the flow changes or poke() is called.
-  [[nodiscard]] auto wait() noexcept { return changed_.wait("send"); }
+  [[nodiscard]] auto wait() noexcept {
+    unpark();
+    return changed_.wait("send");
+  }
   void poke() noexcept { changed_.notify_all(); }
+
+  /// For a sender that is done while others still queue. If it went on at once, its next send would join
+  /// the queue, which would then never empty. It is woken when the queue empties or has to wait.
+  [[nodiscard]] auto park() noexcept { return parked_.wait("send"); }
+  void unpark() noexcept { parked_.notify_all(); }
 
   [[nodiscard]] std::size_t waiting() const noexcept { return turn_.waiting() + changed_.waiters().size(); }
 
@@ -67,6 +76,7 @@ class flow {
   std::int64_t credit_ = initial_credit;
   semaphore turn_{1};
   wait_list changed_;
+  wait_list parked_;
   status shut_;
 };
 

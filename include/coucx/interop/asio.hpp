@@ -8,7 +8,6 @@
 #include <asio/dispatch.hpp>
 #include <asio/executor_work_guard.hpp>
 #include <asio/posix/stream_descriptor.hpp>
-#include <asio/post.hpp>
 #include <exception>
 #include <memory>
 
@@ -72,12 +71,10 @@ task<> complete_for_asio(Op op, Handler handler, ::asio::any_io_executor fallbac
   auto call = [handler = std::move(handler), arguments = std::move(arguments)]() mutable {
     std::apply(std::move(handler), std::move(arguments));
   };
-  // Asio forbids completing inside the initiating function.
-  if (running.suspended()) {
-    ::asio::dispatch(work.get_executor(), std::move(call));
-  } else {
-    ::asio::post(work.get_executor(), std::move(call));
-  }
+  // Asio forbids completing inside the initiating function. Its own `post` would have to wait for our
+  // loop to stop spinning, so the detour goes through ours.
+  if (!running.suspended()) co_await shielded(yield());
+  ::asio::dispatch(work.get_executor(), std::move(call));
 }
 
 }  // namespace detail

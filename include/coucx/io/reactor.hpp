@@ -111,10 +111,17 @@ class reactor final : public scheduler, public std::enable_shared_from_this<reac
   /// Has `item` polled from now on, until it goes quiet.
   void activate(source& item) noexcept {
     item.used_ = true;
+    awaited_ = &item;
     if (item.list_hook<source>::linked()) [[likely]]
       return;
     active_.push_back(item);
     rouse();
+  }
+
+  /// Stops polling `item`.
+  void retire(source& item) noexcept {
+    item.list_hook<source>::unlink();
+    if (awaited_ == &item) awaited_ = nullptr;
   }
 
   void add_timer(timer& item, clock::time_point due) {
@@ -134,6 +141,7 @@ class reactor final : public scheduler, public std::enable_shared_from_this<reac
 
   void wake() noexcept override;
   bool step();
+  bool poll_sources() noexcept;
   bool deliver_mail();
   void note_traffic() noexcept;
   void begin_spin() noexcept;
@@ -151,12 +159,14 @@ class reactor final : public scheduler, public std::enable_shared_from_this<reac
   clock::time_point alarm_due_ = clock::time_point::max();
   timer_queue timers_;
   list<source, source> active_;
+  source* awaited_ = nullptr;  // The one that was activated last.
   list<watcher, watcher> watchers_;
   list<resident, resident> residents_;
 
   clock::time_point now_;
   clock::time_point last_traffic_;
   clock::time_point last_tended_;
+  clock::time_point last_swept_;
   unsigned idle_steps_ = 0;
   bool spinning_ = false;
   bool waited_ = false;        // This spin has gone on long enough to count as a wait.
