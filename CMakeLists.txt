@@ -36,30 +36,30 @@ if(COUCX_SANITIZE)
   add_link_options(-fsanitize=${COUCX_SANITIZE})
 endif()
 
-file(GLOB coucx_sources CONFIGURE_DEPENDS src/base/*.cpp src/coro/*.cpp src/io/*.cpp src/core/*.cpp src/net/*.cpp
-     src/msg/*.cpp)
-add_library(coucx STATIC ${coucx_sources})
+function(coucx_add_library name)
+  set(other_patterns base coro io net msg)
+  list(TRANSFORM other_patterns REPLACE ".+" "${PROJECT_SOURCE_DIR}/src/\\0/*.cpp")
+  file(GLOB core CONFIGURE_DEPENDS "${PROJECT_SOURCE_DIR}/src/core/*.cpp")
+  file(GLOB other CONFIGURE_DEPENDS ${other_patterns})
+  add_library(${name} STATIC ${core} ${other})
+  target_compile_features(${name} PUBLIC cxx_std_20)
+  target_include_directories(${name} PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>
+                                            $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
+  target_link_libraries(${name} PUBLIC coucx::ucx Threads::Threads)
+
+  # Two translation units: the path from UCX's callback to a coroutine crosses several files and gains from
+  # inlining, and the build is several times quicker. g++ then takes the sources for headers, and warns.
+  set_target_properties(${name} PROPERTIES UNITY_BUILD ON UNITY_BUILD_MODE GROUP)
+  set_source_files_properties(${core} PROPERTIES UNITY_GROUP core)
+  set_source_files_properties(${other} PROPERTIES UNITY_GROUP other)
+  target_compile_options(${name} PRIVATE $<$<CXX_COMPILER_ID:GNU>:-Wno-subobject-linkage>)
+  # Position-independent code would otherwise call through the symbol table even within one file. And reading
+  # two fields in one wide load stalls when they were just written one by one, as nearly all here were.
+  target_compile_options(${name} PRIVATE -fno-semantic-interposition -fno-tree-slp-vectorize)
+endfunction()
+
+coucx_add_library(coucx)
 add_library(coucx::coucx ALIAS coucx)
-target_compile_features(coucx PUBLIC cxx_std_20)
-target_include_directories(coucx PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>
-                                        $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
-target_link_libraries(coucx PUBLIC coucx::ucx Threads::Threads)
-# Two translation units: the path from UCX's callback to a coroutine crosses several files and gains from
-# inlining, and the library builds in a third of the time.
-set_target_properties(coucx PROPERTIES UNITY_BUILD ON UNITY_BUILD_MODE GROUP)
-foreach(source ${coucx_sources})
-  string(REGEX MATCH "/src/core/[^/]*$" in_core "${source}")
-  if(in_core)
-    set_source_files_properties(${source} PROPERTIES UNITY_GROUP core)
-  else()
-    set_source_files_properties(${source} PROPERTIES UNITY_GROUP other)
-  endif()
-endforeach()
-# Position-independent code would otherwise call through the symbol table even within one file. And reading
-# two fields in one wide load stalls when they were just written one by one, as nearly all here were.
-target_compile_options(coucx PRIVATE -fno-semantic-interposition -fno-tree-slp-vectorize)
-# g++ takes a file that is included in a unity build for a header.
-target_compile_options(coucx PRIVATE $<$<CXX_COMPILER_ID:GNU>:-Wno-subobject-linkage>)
 
 if(COUCX_PMIX_FOUND)
   add_library(coucx_pmix STATIC src/interop/pmix.cpp)

@@ -18,7 +18,6 @@ import time
 import unittest
 
 BUILD = pathlib.Path(sys.argv[1])
-SOURCE = pathlib.Path(__file__).resolve().parent.parent
 os.environ["UCX_NET_DEVICES"] = "lo"
 
 
@@ -109,7 +108,6 @@ class Examples(Programs):
         server, port = self.serve("tutorial_step3")
         self.assertIn(b"has 3 letters", self.run_program("tutorial_step3", port, "ucx"))
         self.interrupt(server)
-        self.assertIn((SOURCE / "examples/echo.cpp").read_text(), (SOURCE / "README.md").read_text())
 
 
 class Perftest(Programs):

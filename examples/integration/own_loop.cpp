@@ -30,7 +30,7 @@ int main() {
   greet(link.peer, done);
   /// [poll]
   pollfd watched{link.loop.descriptor(), POLLIN, 0};
-  while (!done) {
+  while (!done) {  // NOLINT(bugprone-infinite-loop): poll() resumes greet()
     if (::poll(&watched, 1, -1) > 0) link.loop.poll();
   }
   /// [poll]

@@ -49,7 +49,6 @@ status locate(const control& request, std::size_t payload_size, const extent& ta
     fault = target.check(request.offset, request.second, is_put ? access::write : access::read);
     if (fault.ok()) fault = extent{.size = request.second}.check(position, size, access::none);
   }
-  // NOLINTNEXTLINE(performance-no-int-to-ptr): an extent also describes other processes' memory
   if (fault.ok())
     bytes = {reinterpret_cast<void*>(target.address + request.offset + position), size, target.type};
   return fault;

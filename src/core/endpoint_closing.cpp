@@ -96,7 +96,7 @@ void endpoint_state::tear_down() noexcept {
   if (ours) close_native();
   native = nullptr;
   poller = nullptr;
-  if (worker->starved) discard_inbox();
+  if (state == errc::no_resources) discard_inbox();  // Frees buffers for worker_state::restock().
   if (worker->one_peer) worker->halt(state);
   abandon_transfers();
   release_waiters();

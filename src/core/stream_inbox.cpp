@@ -60,7 +60,14 @@ void stream_inbox::drain_into(stream_waiter& receiver) noexcept {
 void stream_inbox::withdraw(stream_waiter& receiver, status why) noexcept {
   receiver.finish(why);
   if (receiver.filled == 0 || (owner_.state.failed() && !owner_.inbox_readable)) return;
-  auto* returned = new chunk(receiver.filled);
+  chunk* returned = nullptr;
+  try {
+    returned = new chunk(receiver.filled);
+  } catch (const std::bad_alloc&) {
+    owner_.explain(UCS_ERR_NO_MEMORY);
+    owner_.inbox_readable = false;  // The stream has a gap.
+    return;
+  }
   returned->end = std::exchange(receiver.filled, 0);
   owner_.context->copy(returned->storage.bytes(),
                        {receiver.into.data(), returned->end, receiver.into.type()});

@@ -2,8 +2,10 @@
 
 #include <ucs/config/parser.h>
 
+#include <mutex>
 #include <string>
 
+#include "coucx/core/option_tables.hpp"
 #include "coucx/core/ucx_compat.hpp"
 
 namespace coucx::detail {
@@ -52,8 +54,6 @@ void apply_tuned_defaults(config& settings) {
   general("TLS", "all\n", "^sysv,self");
   general("RNDV_THRESH", ucx::version() >= 115 ? "intra:auto,inter:auto\n" : "auto\n",
           std::to_string(rendezvous_threshold));
-  // Keeps a listener's endpoints off shared memory, which is not safe on a shared worker.
-  general("CM_USE_ALL_DEVICES", "y", "n");
   // With these size classes an unread message takes at most twice its size; see message_cost().
   general("RX_MPOOL_SIZES", "64,1K\n", "64,256,512,1K,2K,4K,8K,16K,32K");
 
@@ -61,8 +61,6 @@ void apply_tuned_defaults(config& settings) {
   // then writes to its worker, which we have destroyed by then.
   if (ucx::caches_registrations_in_ucp()) general("RCACHE_ENABLE", "try", "n");
 
-  // Without this, handling peer failure silently moves same-host traffic to TCP.
-  shm("ERROR_HANDLING", "y");
   // UCX would fall back to private memory for its queues, and then crash.
   shm("ALLOC", "md");
   shm("FIFO_SIZE", "64");
@@ -76,6 +74,21 @@ void apply_tuned_defaults(config& settings) {
   }
   // A blocking connect to a host that has vanished would stall the loop for minutes.
   if (!chosen_for_tcp(settings, "CONN_NB")) settings.modify("TCP_CONN_NB", "y");
+}
+
+ucs_status_t create_worker(ucp_context_h context, const ucp_worker_params_t& params,
+                           bool isolates_shared_memory, ucp_worker_h& made) {
+  // With this option off, UCX keeps endpoints that handle failure away from shared memory. That is right
+  // for a shared worker, and the only way to make a listener's endpoints do so; for an own worker it must
+  // be on. A context's settings would reach both, but UCX reads the option's default for each worker.
+  static std::mutex defaults_mutex;
+  static const auto fields = find_option("MM_ERROR_HANDLING", false).fields;
+  const std::lock_guard lock(defaults_mutex);
+  const char* usual = fields.at(0)->dfl_value;
+  for (ucs_config_field_t* field : fields) field->dfl_value = isolates_shared_memory ? "y" : usual;
+  const ucs_status_t code = ucp_worker_create(context, &params, &made);
+  for (ucs_config_field_t* field : fields) field->dfl_value = usual;
+  return code;
 }
 
 transport_settings transport_settings_of(const config& settings) {

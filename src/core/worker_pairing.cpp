@@ -77,9 +77,8 @@ ref<endpoint_state> worker_state::create_endpoint(const address& peer) {
   endpoint->peer_address = peer;
   if (coucx_peer) endpoint->ordinal = pairings_[theirs.id].next_ordinal++;
 
-  std::vector<std::byte> bytes =
+  const auto& bytes =
       may_share_memory(profile_) && !peer.everywhere_.empty() ? peer.everywhere_ : peer.network_;
-  if (theirs.id == profile_.id) bytes = query_address(0);  // No other process writes to our queue.
   ucp_ep_params_t params{};
   params.field_mask = UCP_EP_PARAM_FIELD_REMOTE_ADDRESS;
   params.address = reinterpret_cast<const ucp_address_t*>(bytes.data());

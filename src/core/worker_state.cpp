@@ -1,35 +1,14 @@
 #include "coucx/core/worker_state.hpp"
 
-#include <fcntl.h>
 #include <sys/epoll.h>
-#include <sys/statvfs.h>
 
 #include "coucx/base/log.hpp"
 #include "coucx/core/endpoint_state.hpp"
 #include "coucx/core/process_hooks.hpp"
+#include "coucx/core/resources.hpp"
 #include "coucx/core/ucx_compat.hpp"
 
 namespace coucx::detail {
-namespace {
-
-// UCX's own handling of these shortages is vague at best, so they are ruled out beforehand.
-void require_resources(const context_state& context, const reactor& loop) {
-  try {
-    std::array<descriptor, 24> trial;
-    for (descriptor& each : trial) each = descriptor(::fcntl(loop.fd(), F_DUPFD_CLOEXEC, 0), "dup");
-  } catch (const error&) {
-    raise(errc::no_resources, "making a worker (too few file descriptors are left; see ulimit -n)");
-  }
-  struct statvfs space{};
-  if (context.shm_directory.empty() || ::statvfs(context.shm_directory.c_str(), &space) != 0) return;
-  if (space.f_blocks > 0 && space.f_bavail * space.f_frsize < (std::size_t{2} << 20)) {
-    raise(errc::no_resources,
-          "making a worker (" + context.shm_directory +
-              " has less than 2 MiB free; enlarge it, or set UCX_TLS=^sm to use the network)");
-  }
-}
-
-}  // namespace
 
 worker_state::worker_state(std::shared_ptr<reactor> driver, std::shared_ptr<context_state> owner,
                            bool for_one_peer)
@@ -40,7 +19,7 @@ worker_state::worker_state(std::shared_ptr<reactor> driver, std::shared_ptr<cont
       has_streams_(includes(owner_->options.features, feature::stream)) {
   loop = driver_.get();
   context = owner_.get();
-  require_resources(*context, *loop);
+  require_room_for_worker(*context, loop->fd());
 
   const unsigned version = ucx::version();
   profile_ = {
@@ -59,7 +38,8 @@ worker_state::worker_state(std::shared_ptr<reactor> driver, std::shared_ptr<cont
   params.thread_mode = UCS_THREAD_MODE_SERIALIZED;  // The loop may be made on one thread and run on another.
   params.flags = UCP_WORKER_FLAG_IGNORE_REQUEST_LEAK;
   params.client_id = coucx_client_id;
-  const ucs_status_t created = ucp_worker_create(context->native, &params, &native);
+  const ucs_status_t created =
+      create_worker(context->native, params, one_peer && !context->options.shared_fate, native);
   ucx_pool_exhausted = false;
   check(created, "making a worker");
   try {
@@ -105,11 +85,12 @@ worker_state::~worker_state() {
   if (starved) {
     log(log_level::warning,
         "leaking a worker whose shared memory ran out, since UCX would crash destroying it");
-    [[maybe_unused]] const auto* kept = new std::shared_ptr(owner_);
+    [[maybe_unused]] const auto* kept = new (std::nothrow) std::shared_ptr<context_state>(owner_);
     return;
   }
   discard_unmatched_tags();
   ucp_worker_destroy(native);
+  remove_orphaned_segments(*context);
 }
 
 void worker_state::discard_unmatched_tags() noexcept {

@@ -6,6 +6,7 @@
 #include <malloc.h>
 
 #include <CLI/CLI.hpp>
+#include <coucx/core/resources.hpp>
 #include <iostream>
 #include <map>
 #include <random>
@@ -65,6 +66,7 @@ class server {
   task<bool> run(unsigned clients) {
     task_group sessions;
     sessions.spawn(accept_all(sessions));
+    detail::remove_orphaned_segments(*ucx_.state());
     const std::size_t files = files_in_dev_shm();
     const std::size_t descriptors = open_descriptors();
     std::size_t early_memory = 0;
@@ -78,6 +80,7 @@ class server {
         co_await tormentors.join();
         if (early_memory == 0) early_memory = heap_in_use();
       }
+      co_await sleep_for(2s);  // Until even an empty file that a client left in /dev/shm counts as abandoned.
       finishing_ = true;
     }
     co_await until([this] { return open_.empty(); }, 10s);

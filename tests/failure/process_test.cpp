@@ -1,6 +1,8 @@
 // Closing, flooding, and what the library does to the process around it.
 
+#include <fcntl.h>
 #include <sched.h>
+#include <sys/mman.h>
 #include <sys/mount.h>
 #include <sys/wait.h>
 
@@ -208,8 +210,17 @@ TRANSPORT_TEST(processes, sighup_acts_as_it_would_without_the_library) {
 }
 
 task<> fill_shared_memory(event_loop& loop, context& ucx) {
+  // What a killed process left behind goes. What is in use, even if only mapped, stays.
+  std::ofstream("/dev/shm/ucx_shm_posix_abandoned") << "x";
+  std::ofstream("/dev/shm/ucx_shm_posix_mapped") << "x";
+  const int fd = ::open("/dev/shm/ucx_shm_posix_mapped", O_RDWR);
+  EXPECT_NE(::mmap(nullptr, 1, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0), MAP_FAILED);
+  ::close(fd);
   acceptor door(loop, ucx, "127.0.0.1", 0);
   auto [a, b] = co_await when_all(connect(loop, ucx, "127.0.0.1", door.port()), door.accept());
+  EXPECT_FALSE(std::filesystem::exists("/dev/shm/ucx_shm_posix_abandoned"));
+  EXPECT_TRUE(std::filesystem::exists("/dev/shm/ucx_shm_posix_mapped"));
+
   std::ofstream("/dev/shm/filler") << std::string(32 * mib, 'x');
   const auto memory = local_memory::allocate(ucx, 64 * mib);
   std::memset(memory.data(), 1, memory.size());

@@ -1,8 +1,7 @@
-# The parsers are compiled again with coverage, and take precedence over the library's copies.
-add_library(fuzzed_parsers OBJECT ../../src/core/wire.cpp ../../src/core/address.cpp ../../src/core/local_memory.cpp
-            ../../src/core/control.cpp ../../src/net/handshake.cpp ../../src/msg/frame.cpp)
-target_link_libraries(fuzzed_parsers PUBLIC coucx::coucx)
-target_compile_options(fuzzed_parsers PUBLIC -O1 -fsanitize=fuzzer-no-link,address,undefined -fno-sanitize=vptr
+# The library again, with coverage. It is kept out of compile_commands.json, so that it is linted only once.
+coucx_add_library(fuzzed_parsers)
+set_target_properties(fuzzed_parsers PROPERTIES EXPORT_COMPILE_COMMANDS OFF)
+target_compile_options(fuzzed_parsers PUBLIC -O0 -fsanitize=fuzzer-no-link,address,undefined -fno-sanitize=vptr
                                              -fno-sanitize-recover=all)
 target_link_options(fuzzed_parsers PUBLIC -fsanitize=fuzzer,address,undefined)
 

@@ -107,8 +107,7 @@ class basic_buffer {
         size_(size),
         origin_(reinterpret_cast<std::uintptr_t>(region) | static_cast<std::uintptr_t>(type)) {}
   [[nodiscard]] const detail::region* registration() const noexcept {
-    return reinterpret_cast<const detail::region*>(origin_ &
-                                                   ~type_bits);  // NOLINT(performance-no-int-to-ptr)
+    return reinterpret_cast<const detail::region*>(origin_ & ~type_bits);
   }
   [[nodiscard]] bool ordinary() const noexcept { return origin_ == 0; }
   [[nodiscard]] bool on_host() const noexcept { return type() == memory_type::host; }

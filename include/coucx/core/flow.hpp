@@ -99,7 +99,8 @@ class window {
   /// Gives the credit to return now, which is usually none.
   [[nodiscard]] std::uint64_t consumed(std::int64_t cost) noexcept {
     unread_ -= cost;
-    if ((owed_ += cost) < size_ / 4) [[likely]]
+    owed_ += cost;
+    if (owed_ < size_ / 4) [[likely]]
       return 0;
     return static_cast<std::uint64_t>(std::exchange(owed_, 0));
   }

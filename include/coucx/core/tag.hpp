@@ -117,7 +117,7 @@ class tag_recv_op final : public quick_op<tag_recv_op, waiting_tag_recv> {
     worker->describe_memory(param, into_);
     returned_ = post_tag_recv(query_, into_.data(), into_.size(), param, on_received);
     if (code_ == UCS_INPROGRESS) return false;
-    ucp_request_free(std::exchange(returned_, UCS_STATUS_PTR(code_)));  // NOLINT(performance-no-int-to-ptr)
+    ucp_request_free(std::exchange(returned_, UCS_STATUS_PTR(code_)));
     return code_ == UCS_OK;
   }
 

@@ -27,6 +27,10 @@ struct transport_settings {
 /// Applies our defaults wherever the user has chosen nothing.
 void apply_tuned_defaults(config& settings);
 
+/// `ucp_worker_create`, for a worker that may or may not use shared memory while handling peer failure.
+[[nodiscard]] ucs_status_t create_worker(ucp_context_h context, const ucp_worker_params_t& params,
+                                         bool isolates_shared_memory, ucp_worker_h& made);
+
 [[nodiscard]] transport_settings transport_settings_of(const config& settings);
 
 }  // namespace coucx::detail

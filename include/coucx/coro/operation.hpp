@@ -52,7 +52,8 @@ class [[nodiscard]] basic_op : public Base, public awaitable<Derived> {
       self().begin();
     }
     if (this->pending() && suspend(caller, scope)) return true;
-    if ((budget_left -= self().weight()) > 0) [[likely]]
+    budget_left -= self().weight();
+    if (budget_left > 0) [[likely]]
       return false;
     // Yielding after the work, not before it, keeps operations in the order they were awaited.
     self().pin();

@@ -48,7 +48,7 @@ class watcher : public list_hook<watcher> {
 
  protected:
   watcher() = default;
-  watcher(const watcher& /*other*/) noexcept : list_hook() {}
+  watcher(const watcher&) = default;
   ~watcher() { unwatch(); }
 
  private:

@@ -1,0 +1,23 @@
+#pragma once
+
+#include <ucs/config/parser.h>
+
+#include <set>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace coucx::detail {
+
+using field_list = std::vector<ucs_config_field_t*>;
+
+struct option_match {
+  field_list fields;
+  std::set<std::string> prefixes;  // Of the top-level tables that have it.
+};
+
+/// Looks `name` up in the tables of every part of UCX. `with_own_prefix` also allows a transport's own
+/// prefix, as in `TCP_TX_SEG_SIZE`.
+[[nodiscard]] option_match find_option(std::string_view name, bool with_own_prefix);
+
+}  // namespace coucx::detail
