@@ -45,7 +45,8 @@ find_package(CLI11 CONFIG REQUIRED)
 add_executable(chaos chaos/main.cpp chaos/traffic.cpp)
 target_link_libraries(chaos PRIVATE test_process CLI11::CLI11)
 add_test(NAME chaos COMMAND chaos --kills 150)
-set_tests_properties(chaos PROPERTIES RUN_SERIAL TRUE TIMEOUT 300)  # It counts the files in /dev/shm.
+add_test(NAME chaos.shared_worker COMMAND chaos --kills 100 --shared=1)
+set_tests_properties(chaos chaos.shared_worker PROPERTIES RUN_SERIAL TRUE TIMEOUT 300)  # It counts the files in /dev/shm.
 
 if(CMAKE_CXX_COMPILER_ID STREQUAL "Clang" AND NOT COUCX_SANITIZE)
   add_subdirectory(fuzz)

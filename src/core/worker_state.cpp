@@ -49,7 +49,9 @@ worker_state::worker_state(std::shared_ptr<reactor> driver, std::shared_ptr<cont
     throw;
   }
   poller = this;
-  touch();
+  // A worker for one peer is left alone until it is used, normally by making its endpoint. If UCX met the
+  // peer's request first, and the peer had died, it would crash on the endpoint that it failed to make.
+  if (!one_peer) touch();
 }
 
 void worker_state::set_up() {
@@ -71,7 +73,6 @@ void worker_state::set_up() {
   // The same limit on every transport, so that a program does not depend on which one it gets.
   max_am_header = std::min<std::size_t>(attributes.max_am_header, 7680);
   check(ucp_worker_get_efd(native, &event_fd_), "ucp_worker_get_efd");
-  watch(*loop, event_fd_, EPOLLIN);
 }
 
 worker_state::~worker_state() {

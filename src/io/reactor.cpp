@@ -36,7 +36,8 @@ void change_epoll(const descriptor& epoll, int action, int fd, std::uint32_t eve
 
 void watcher::watch(reactor& loop, int fd, std::uint32_t events) {
   if (loop.origin_.inherited()) return;
-  change_epoll(loop.epoll_, linked() ? EPOLL_CTL_MOD : EPOLL_CTL_ADD, fd, events | EPOLLONESHOT, this);
+  change_epoll(loop.epoll_, loop_ != nullptr ? EPOLL_CTL_MOD : EPOLL_CTL_ADD, fd, events | EPOLLONESHOT,
+               this);
   loop.watchers_.push_back(*this);
   loop_ = &loop;
   fd_ = fd;
@@ -45,7 +46,7 @@ void watcher::watch(reactor& loop, int fd, std::uint32_t events) {
 void watcher::unwatch() noexcept {
   if (!linked()) return;  // Also when the loop's state has gone.
   unlink();
-  ::epoll_ctl(loop_->epoll_.get(), EPOLL_CTL_DEL, fd_, nullptr);
+  if (loop_ != nullptr) ::epoll_ctl(std::exchange(loop_, nullptr)->epoll_.get(), EPOLL_CTL_DEL, fd_, nullptr);
 }
 
 class reactor::running_guard {

@@ -33,7 +33,7 @@ bool is_an_ending(std::error_code code) {
          code == errc::timed_out || code == errc::region_released;
 }
 
-task<> be_client(event_loop& loop, std::uint16_t port, std::uint32_t seed, bool bystander) {
+task<> be_client(event_loop& loop, std::uint16_t port, std::uint32_t seed, bool bystander, bool shared) {
   std::minstd_rand random(seed);
   config settings;
   if (!bystander && random() % 3 == 0) settings.modify("TLS", "tcp");
@@ -45,7 +45,7 @@ task<> be_client(event_loop& loop, std::uint16_t port, std::uint32_t seed, bool 
       auto peer = co_await connect(loop, ucx, "127.0.0.1", port);
       const introduction self{::getpid(), bystander ? 1U : 0U};
       co_await peer.am_send(0, bytes_of(self), {});
-      const chaos::traffic_options options{static_cast<std::uint32_t>(random()), false, !bystander};
+      const chaos::traffic_options options{static_cast<std::uint32_t>(random()), false, !bystander, !shared};
       const duration life = bystander ? 36000s : 1ms * (random() % 400);
       co_await when_any(chaos::run_traffic(ucx, pool, peer, options, checked), sleep_for(life));
       co_await peer.close(100ms);
@@ -57,8 +57,9 @@ task<> be_client(event_loop& loop, std::uint16_t port, std::uint32_t seed, bool 
 
 class server {
  public:
-  server(event_loop& loop, std::uint32_t seed, std::uint64_t kills)
-      : door_(loop, ucx_, "127.0.0.1", 0),
+  server(event_loop& loop, std::uint32_t seed, std::uint64_t kills, bool shared)
+      : shared_(shared ? std::optional<worker>(std::in_place, loop, ucx_) : std::nullopt),
+        door_(shared ? acceptor(*shared_, "127.0.0.1", 0) : acceptor(loop, ucx_, "127.0.0.1", 0)),
         pool_(ucx_, {.limit = 64 << 20}),
         random_(seed),
         kills_left_(kills) {}
@@ -123,7 +124,8 @@ class server {
 
   process launch(bool bystander) {
     return process({own_path(), "--connect", std::to_string(door_.port()), "--seed",
-                    std::to_string(random_()), bystander ? "--bystander=1" : "--bystander=0"});
+                    std::to_string(random_()), bystander ? "--bystander=1" : "--bystander=0",
+                    shared_ ? "--shared=1" : "--shared=0"});
   }
 
   task<> torment() {
@@ -162,8 +164,8 @@ class server {
       const auto first = co_await peer.am_recv(0);
       client = value_from<introduction>(first.header());
       ++open_[client.pid];
-      const chaos::traffic_options options{static_cast<std::uint32_t>(random_()), true,
-                                           client.bystander == 0};
+      const chaos::traffic_options options{static_cast<std::uint32_t>(random_()), true, client.bystander == 0,
+                                           !shared_};
       co_await chaos::run_traffic(ucx_, pool_, peer, options, checked_);
     } catch (const chaos::wrong_bytes& failure) {
       std::cerr << "wrong bytes: " << failure.what() << '\n';
@@ -178,6 +180,7 @@ class server {
 
   // A short grace, so that stops are long enough to abort connections.
   context ucx_{{.cancel_grace = 20ms}};
+  std::optional<worker> shared_;
   acceptor door_;
   buffer_pool pool_;
   std::minstd_rand random_;
@@ -198,20 +201,22 @@ int main(int argc, char** argv) try {
   unsigned clients = 4;
   std::uint16_t port = 0;
   bool bystander = false;
+  bool shared = false;
   CLI::App app("Kills, stops and times out clients at random, and counts what goes wrong.");
   app.add_option("--kills", kills)->capture_default_str();
   app.add_option("--seed", seed)->capture_default_str();
   app.add_option("--clients", clients)->capture_default_str();
   app.add_option("--connect", port)->group("");
   app.add_option("--bystander", bystander)->group("");
+  app.add_option("--shared", shared, "Whether the server has one worker for all clients");
   CLI11_PARSE(app, argc, argv);
 
   event_loop loop;
   if (port != 0) {
-    loop.run(be_client(loop, port, seed, bystander));
+    loop.run(be_client(loop, port, seed, bystander, shared));
     return 0;
   }
-  server host(loop, seed, kills);
+  server host(loop, seed, kills, shared);
   return loop.run(host.run(clients)) ? 0 : 1;
 } catch (const chaos::wrong_bytes& failure) {
   std::cerr << "wrong bytes in a client: " << failure.what() << '\n';

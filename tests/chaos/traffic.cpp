@@ -47,6 +47,7 @@ class session {
   task<> run() {
     task_group all;
     for (const family kind : {tags, stream, active, piped}) {
+      if (kind == tags && !options_.with_tags) continue;
       all.spawn(send_loop(kind));
       all.spawn(receive_loop(kind));
     }

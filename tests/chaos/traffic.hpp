@@ -16,6 +16,8 @@ struct traffic_options {
   bool is_server = false;
   /// Whether operations get deadlines short enough to expire, which sometimes aborts the connection.
   bool impatient = false;
+  /// Tags need the server to have a worker for each connection.
+  bool with_tags = true;
 };
 
 /// Sends and checks every kind of traffic, in both directions, until the connection ends or it is

@@ -52,7 +52,7 @@ class watcher : public list_hook<watcher> {
   ~watcher() { unwatch(); }
 
  private:
-  reactor* loop_ = nullptr;
+  reactor* loop_ = nullptr;  // Set while the descriptor is in the epoll set.
   int fd_ = -1;
 };
 
@@ -115,6 +115,7 @@ class reactor final : public scheduler, public std::enable_shared_from_this<reac
     if (item.list_hook<source>::linked()) [[likely]]
       return;
     active_.push_back(item);
+    watchers_.push_back(item);
     rouse();
   }
 
