@@ -88,6 +88,7 @@ bool channel_receiver::advance(message& into) noexcept {
   }
   if (const std::uint64_t credit = window_.consumed(channel_cost(next->size)); credit != 0) {
     post_frame(endpoint_, id_, {.kind = frame::type::credit, .first = credit});
+    if (ended_.failed()) return false;  // Sending it has failed the connection.
   }
   if (kind != frame::type::batch) {
     endpoint_.count_received(next->size);

@@ -67,6 +67,9 @@ class server {
   task<bool> run(unsigned clients) {
     task_group sessions;
     sessions.spawn(accept_all(sessions));
+    // A shared worker opens some descriptors, for good, with its first endpoint.
+    if (shared_) co_await endpoint(*shared_, shared_->address()).close();
+    co_await sleep_for(50ms);
     detail::remove_orphaned_segments(*ucx_.state());
     const std::size_t files = files_in_dev_shm();
     const std::size_t descriptors = open_descriptors();
@@ -93,7 +96,7 @@ class server {
     const std::size_t leaked_files = excess(files_in_dev_shm(), files);
     const std::size_t growth = excess(heap_in_use(), early_memory);
     sessions.cancel();
-    co_await sessions.join();
+    co_await until([&] { return sessions.empty(); }, 5s);
 
     std::cout << "UCX " << ucx_version() << ": " << kills_ << " kills, " << stops_ << " stops, " << sessions_
               << " connections, " << checked_ << " messages checked by the server\n"

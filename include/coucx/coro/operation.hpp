@@ -13,7 +13,10 @@ namespace detail {
 class waiter : public job, public cancellable {
  public:
   /// Records the outcome and, if the operation has suspended, queues its coroutine.
+  /// The first outcome stands: serving a waiter can fail the connection, which finishes it too.
   void finish(status outcome = {}) noexcept {
+    if (!pending()) [[unlikely]]
+      return;
     status_ = outcome;
     if (entry_.entered()) {
       entry_.leave();
