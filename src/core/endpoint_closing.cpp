@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "coucx/core/endpoint_state.hpp"
+#include "coucx/core/resources.hpp"
 #include "coucx/core/rma.hpp"
 
 namespace coucx::detail {
@@ -104,6 +105,7 @@ void endpoint_state::tear_down() noexcept {
     lifeline::linger(std::move(lifeline_), ref<requester>(worker));
   }
   lifeline_.reset();
+  if (state == errc::peer_lost) remove_orphaned_segments(*context);
 }
 
 void endpoint_state::say_goodbye() noexcept {
