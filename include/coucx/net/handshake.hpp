@@ -12,7 +12,7 @@ namespace coucx::detail {
 ///
 ///     client: offer    its worker's address
 ///     server: offer    its worker's address
-///     client: created  the ordinal of the endpoint that it has made
+///     client: created  the ordinal of the endpoint that it has made, and a body if that uses the network
 ///     server: created
 ///
 /// The server may send `refusal` instead, with the reason. Then the endpoints greet each other through UCX.
@@ -21,7 +21,7 @@ struct handshake_message {
 
   type kind = type::offer;
   std::uint64_t number = 0;     // The ordinal, or the errc of a refusal.
-  std::vector<std::byte> body;  // The serialised address, or the text of a refusal.
+  std::vector<std::byte> body;  // As above, or the text of a refusal.
 
   [[nodiscard]] std::vector<std::byte> serialise() const;
   [[nodiscard]] static handshake_message parse(const_buffer bytes);
