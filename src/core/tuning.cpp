@@ -73,7 +73,8 @@ void apply_tuned_defaults(config& settings) {
     settings.modify("TCP_TX_SEG_SIZE", "64k");
   }
   // A blocking connect to a host that has vanished would stall the loop for minutes.
-  if (!chosen_for_tcp(settings, "CONN_NB")) settings.modify("TCP_CONN_NB", "y");
+  if (ucx::survives_refused_async_connect() && !chosen_for_tcp(settings, "CONN_NB"))
+    settings.modify("TCP_CONN_NB", "y");
 }
 
 ucs_status_t create_worker(ucp_context_h context, const ucp_worker_params_t& params,

@@ -114,7 +114,7 @@ TRANSPORT_TEST(connections, incompatible_peers_are_told_why) {
 TRANSPORT_TEST(connections, running_out_of_descriptors_is_an_error_and_passes) {
   rlimit before{};
   ::getrlimit(RLIMIT_NOFILE, &before);
-  for (const std::size_t spare : {std::size_t{1}, std::size_t{10}, std::size_t{30}}) {
+  for (const std::size_t spare : {std::size_t{1}, std::size_t{10}, std::size_t{26}}) {
     const rlimit tight{open_descriptors() + spare, before.rlim_max};
     ::setrlimit(RLIMIT_NOFILE, &tight);
     const std::error_code code = co_await error_of(connect(loop, ucx, "127.0.0.1", door.port()));

@@ -23,6 +23,9 @@ static_assert(UCP_API_MAJOR == 1 && UCP_API_MINOR >= 13, "coucx needs UCX 1.13 o
 /// Whether the registration cache belongs to the context, and so serves every transport.
 [[nodiscard]] inline bool caches_registrations_in_ucp() noexcept { return version() >= 114; }
 
+/// 1.13 fails an assertion if a non-blocking connect is refused while its wireup reply is waiting.
+[[nodiscard]] inline bool survives_refused_async_connect() noexcept { return version() >= 114; }
+
 /// The transport of each lane, as "posix/memory" or "tcp/lo", without repeats.
 [[nodiscard]] std::vector<std::string> transports_of(ucp_ep_h endpoint);
 
