@@ -44,7 +44,9 @@ task<> put_then_notify(pinned state, const_buffer data, const remote_memory& tar
 
 }  // namespace
 
-endpoint::endpoint(worker& local, const address& peer) : state_(local.state().endpoint_to(peer)) {}
+endpoint::endpoint(worker& local, const address& peer) : state_(local.state().endpoint_to(peer)) {
+  state_->greet();
+}
 
 task<> endpoint::put_notify(const_buffer data, const remote_memory& target, std::size_t offset, tag_t tag) {
   return put_then_notify(pinned(state_.get()), data, target, offset, tag);

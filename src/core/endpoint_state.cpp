@@ -54,7 +54,6 @@ void endpoint_state::open(ucp_ep_params_t& params) {
   if (peer_address.profile().has(worker_profile::one_peer)) am_flags = 0;  // It knows who is sending.
   restrict_features(peer_address.profile().features);
   learn_transports();
-  if (speaks_coucx) greet();
   worker->enrol(*this);
   if (speaks_coucx && same_host_transport)
     lifeline_ = lifeline::to_process(*loop, peer_address.profile().process, cut_);
@@ -84,7 +83,8 @@ void endpoint_state::restrict_features(feature allowed) noexcept {
   }
 }
 
-void endpoint_state::greet() {
+void endpoint_state::greet() noexcept try {
+  if (!speaks_coucx || state.failed() || std::exchange(greeting_sent_, true)) return;
   const std::uint64_t grant = incoming(lane::am).opening_grant();
   // A shared worker does not learn who sent a tag, so it could not return the credit.
   const control hello{.kind = control::type::hello,
@@ -99,6 +99,8 @@ void endpoint_state::greet() {
   const std::uint32_t usual = std::exchange(am_flags, UCP_AM_SEND_FLAG_REPLY);
   post_control(hello, std::move(payload));
   am_flags = usual;
+} catch (const std::exception&) {
+  fail(errc::no_resources);
 }
 
 task<> endpoint_state::until_connected() {
@@ -211,6 +213,7 @@ void endpoint_state::on_control(const_buffer header, const_buffer payload) noexc
   switch (message->kind) {
     case control::type::hello:
       if (std::exchange(greeted_, true)) break;
+      greet();
       restrict_features(static_cast<feature>(message->variant));
       outgoing(lane::tag).grant(message->first);
       outgoing(lane::stream).grant(message->second);

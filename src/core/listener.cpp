@@ -72,6 +72,7 @@ ref<endpoint_state> open_endpoint(worker_state& worker, bool coucx_peer, const s
   auto state = make_ref<endpoint_state>(worker, coucx_peer, peer.to_string());
   state->worker_pin = ref(&worker);
   state->open(params);
+  state->greet();
   return state;
 }
 

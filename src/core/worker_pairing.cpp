@@ -125,12 +125,6 @@ ref<endpoint_state> worker_state::endpoint_paired_with(const address& peer, std:
   return claim(found->second);
 }
 
-bool worker_state::greeted_by(const address& peer, std::uint64_t ordinal) {
-  if (one_peer) return !hub(control_am_id).messages().empty();
-  const auto found = pairings_.find(peer.profile().id);
-  return found != pairings_.end() && found->second.next_ordinal > ordinal;
-}
-
 void worker_state::forget_spare(const endpoint_state& endpoint) noexcept {
   const auto found = pairings_.find(endpoint.peer_address.profile().id);
   if (found != pairings_.end()) found->second.spares.erase(endpoint.ordinal);

@@ -1,12 +1,9 @@
 #include "coucx/net/acceptor.hpp"
 
-#include <sys/epoll.h>
-
 #include <deque>
 #include <optional>
 
 #include "coucx/base/log.hpp"
-#include "coucx/coro/when.hpp"
 #include "coucx/io/timer.hpp"
 #include "coucx/net/handshake.hpp"
 
@@ -110,12 +107,6 @@ class acceptor_state final : public counted {
     room_.notify_all();
   }
 
-  static task<> greeting(worker_state& local, const address& theirs, std::uint64_t ordinal) {
-    local.touch();
-    while (local.state.ok() && !local.greeted_by(theirs, ordinal))
-      co_await local.progressed.wait("handshake");
-  }
-
   task<endpoint> shake_hands(tcp_socket& client) {
     if (options_.admit && !options_.admit(client.address()))
       raise(errc::refused, "this address is not admitted");
@@ -133,14 +124,8 @@ class acceptor_state final : public counted {
     const auto ours = local->own_address().serialise();
     co_await send_handshake(client, step::offer, 0, ours);
     const auto created = co_await expect_handshake(client, step::created);
-    // Over a network, the client's connection must arrive first. If two cross and the client then dies,
-    // UCX 1.13 aborts. Over shared memory it is the other way round; see the worker's constructor.
-    if (!created.body.empty()) {
-      const auto [greeted, left] = co_await when_any(greeting(*local, theirs, created.number),
-                                                     until_ready(client.fd(), EPOLLIN, "handshake"));
-      if (left) raise(errc::peer_lost, "handshake");
-    }
     endpoint peer(local->endpoint_paired_with(theirs, created.number));
+    co_await until_transport_connected(peer.state());
     co_await send_handshake(client, step::created, 0, {});
     co_await finish_handshake(peer.state(), client);
     co_return std::move(peer);

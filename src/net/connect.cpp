@@ -19,9 +19,10 @@ task<endpoint> shake_hands(worker_source workers, std::string host, std::uint16_
   const auto offer = co_await expect_handshake(socket, step::offer);
 
   endpoint peer(local->new_endpoint_to(address::parse(offer.body)));
-  const std::string_view route = peer.state().same_host_transport ? "" : "network";
-  co_await send_handshake(socket, step::created, peer.state().ordinal, route);
+  co_await send_handshake(socket, step::created, peer.state().ordinal, {});
+  co_await until_transport_connected(peer.state());
   co_await expect_handshake(socket, step::created);
+  peer.state().greet();
   co_await finish_handshake(peer.state(), socket);
   co_return std::move(peer);
 }

@@ -50,6 +50,11 @@ task<handshake_message> expect_handshake(tcp_socket& socket, handshake_message::
   co_return message;
 }
 
+task<> until_transport_connected(endpoint_state& endpoint) {
+  const status flushed = co_await endpoint.flush_native();
+  if (flushed.failed()) raise(flushed, "handshake", endpoint.label);
+}
+
 task<> finish_handshake(endpoint_state& endpoint, tcp_socket& socket) {
   endpoint.attach_socket(socket.release(), socket.address().to_string());
   return endpoint.until_connected();

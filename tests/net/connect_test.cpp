@@ -134,11 +134,13 @@ TRANSPORT_TEST(connections, by_address_for_one_peer_or_many_and_to_itself) {
     worker left(loop, ucx, mode);
     worker right(loop, ucx, mode);
     endpoint a(left, address::parse(right.address().serialise()));
-    co_await when_all(a.am_send(5, "early"sv, {}), a.stream_send("early"sv));
+    task_group early_sends;
+    early_sends.spawn(when_all(a.am_send(5, "early"sv, {}), a.stream_send("early"sv)));
     co_await sleep_for(5ms);
     endpoint b(right, left.address());
     std::array<char, 5> text{};
     const auto [early, count] = co_await when_all(b.am_recv(5), b.stream_recv_exactly(text));
+    co_await early_sends.join();
     EXPECT_TRUE(same(early.header(), text));
     EXPECT_EQ(a.transports().at(0), over_shm() && mode == sharing::one_peer ? "posix/memory" : "tcp/lo");
     if (mode == sharing::many_peers) EXPECT_FAILS(errc::shared_worker, b.tag_recv(text, 1));

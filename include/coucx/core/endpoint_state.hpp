@@ -86,8 +86,11 @@ class endpoint_state final : public am_origin {
   endpoint_state(worker_state& parent, bool coucx_peer, std::string peer_name);
   ~endpoint_state() override;
 
-  /// Creates UCX's endpoint, adding the error handling to `params`, and greets a coucx peer.
+  /// Creates UCX's endpoint, adding the error handling to `params`.
   void open(ucp_ep_params_t& params);
+  /// Sends our first message to a coucx peer, once. Receiving the peer's does so too.
+  void greet() noexcept;
+  task<status> flush_native();
   void attach_socket(descriptor socket, std::string peer_name);
   /// Throws if the peer does not answer our greeting. For a plain peer, flushes instead.
   task<> until_connected();
@@ -177,7 +180,6 @@ class endpoint_state final : public am_origin {
   void return_credit(lane which, std::uint64_t credit) noexcept;
   void restrict_features(feature allowed) noexcept;
   void learn_transports();
-  void greet();
   void on_control(const_buffer header, const_buffer payload) noexcept;
   void serve(const control& request, const_buffer payload) noexcept;
   void on_answer(const control& answer, const_buffer payload) noexcept;
@@ -187,7 +189,6 @@ class endpoint_state final : public am_origin {
   void close_native() noexcept;
   void release_waiters() noexcept;
   task<status> take_turns(std::vector<semaphore::permit>& turns);
-  task<status> flush_native();
   [[nodiscard]] bool has_unread() const noexcept;
 
   std::array<flow, lane_count> flows_;
@@ -197,6 +198,7 @@ class endpoint_state final : public am_origin {
   std::vector<ref<am_sink>> sinks_;
   std::unique_ptr<lifeline> lifeline_;
   feature features_ = feature::all;
+  bool greeting_sent_ = false;
   bool greeted_ = false;
   bool close_sent_ = false;
   bool close_received_ = false;

@@ -16,6 +16,7 @@ enum class sharing : std::uint8_t {
   /// writing to a shared-memory queue blocks it for everyone. Shared fate lifts that rule.
   many_peers,
   /// One endpoint, ever. It may use shared memory, and the worker stops when it ends.
+  /// Until it has that endpoint or a receive, the peer's sends wait.
   one_peer,
 };
 

@@ -44,9 +44,6 @@ class worker_state final : public am_origin, public source {
   /// Gives the counterpart of the endpoint that was `peer`'s `ordinal`th to us.
   [[nodiscard]] ref<endpoint_state> endpoint_paired_with(const address& peer, std::uint64_t ordinal);
 
-  /// Whether that endpoint's greeting has arrived, before we have claimed the counterpart.
-  [[nodiscard]] bool greeted_by(const address& peer, std::uint64_t ordinal);
-
   void enrol(endpoint_state& endpoint);
   void strike_off(const endpoint_state& endpoint) noexcept;
   /// Lets go of an ended endpoint that nobody claimed.

@@ -12,7 +12,7 @@ namespace coucx::detail {
 ///
 ///     client: offer    its worker's address
 ///     server: offer    its worker's address
-///     client: created  the ordinal of the endpoint that it has made, and a body if that uses the network
+///     client: created  the ordinal of the endpoint that it has made
 ///     server: created
 ///
 /// The server may send `refusal` instead, with the reason. Then the endpoints greet each other through UCX.
@@ -21,7 +21,7 @@ struct handshake_message {
 
   type kind = type::offer;
   std::uint64_t number = 0;     // The ordinal, or the errc of a refusal.
-  std::vector<std::byte> body;  // As above, or the text of a refusal.
+  std::vector<std::byte> body;  // The serialised address, or the text of a refusal.
 
   [[nodiscard]] std::vector<std::byte> serialise() const;
   [[nodiscard]] static handshake_message parse(const_buffer bytes);
@@ -33,6 +33,9 @@ task<> send_handshake(tcp_socket& socket, handshake_message::type kind, std::uin
 void send_refusal(const tcp_socket& socket, errc why, std::string_view text);
 /// Throws the peer's reason if it has refused.
 task<handshake_message> expect_handshake(tcp_socket& socket, handshake_message::type kind);
+/// Both sides wait for this before the client greets. UCX 1.13 aborts if a peer dies while one of its own
+/// set-up messages is still waiting for the TCP connection.
+task<> until_transport_connected(endpoint_state& endpoint);
 /// Makes the socket the endpoint's lifeline, and waits for the peer's greeting.
 task<> finish_handshake(endpoint_state& endpoint, tcp_socket& socket);
 
