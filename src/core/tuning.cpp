@@ -59,7 +59,7 @@ void apply_tuned_defaults(config& settings) {
 
   // With the cache, an aborted send finishes only when every other transfer of the same memory has, and
   // then writes to its worker, which we have destroyed by then.
-  if (ucx::caches_registrations_in_ucp()) general("RCACHE_ENABLE", "try", "n");
+  if (ucx::works_without_registration_cache()) general("RCACHE_ENABLE", "try", "n");
 
   // UCX would fall back to private memory for its queues, and then crash.
   shm("ALLOC", "md");

@@ -20,8 +20,8 @@ static_assert(UCP_API_MAJOR == 1 && UCP_API_MINOR >= 13, "coucx needs UCX 1.13 o
 /// Whether software-emulated atomics complete when peer failures are handled.
 [[nodiscard]] inline bool emulates_atomics_in_peer_mode() noexcept { return version() < 116; }
 
-/// Whether the registration cache belongs to the context, and so serves every transport.
-[[nodiscard]] inline bool caches_registrations_in_ucp() noexcept { return version() >= 114; }
+/// Whether the context's registration cache can be off. Before, aborting a send would then crash.
+[[nodiscard]] inline bool works_without_registration_cache() noexcept { return version() >= 122; }
 
 /// 1.13 fails an assertion if a non-blocking connect is refused while its wireup reply is waiting.
 [[nodiscard]] inline bool survives_refused_async_connect() noexcept { return version() >= 114; }
