@@ -62,6 +62,7 @@ TRANSPORT_TEST(connections, stalled_vanished_and_rude_clients_delay_nobody) {
   options.connection.handshake_timeout = 1h;
   acceptor entrance(loop, ucx, "127.0.0.1", 0, options);
   std::vector<tcp_socket> strangers;
+  strangers.reserve(10);
   for (int i = 0; i < 10; ++i)
     strangers.push_back(co_await tcp_socket::connect("127.0.0.1", entrance.port()));
   co_await tcp_socket::connect("127.0.0.1", entrance.port());
