@@ -121,7 +121,9 @@ def plot_sizes(cells, version, path):
 def write(results, directory):
     cells = list(results["cells"].values())
     versions = list(dict.fromkeys(each["ucx"] for each in (*cells, *results["connections"].values())))
-    (directory / "results.md").write_text(tables(results, versions))
+    preface = (f"# Benchmark results\n\nOn {results['machine']}. Each ratio is coucx's speed over the rival's: the median, then "
+               "the quartiles.\nBold ones miss their target.\n\n")
+    (directory / "results.md").write_text(preface + tables(results, versions))
     if cells:
         plot_targets(cells, versions, directory / "targets.svg")
         plot_sizes(cells, versions[0], directory / "sizes.svg")
