@@ -38,47 +38,46 @@ const_buffer payload(const coucx::am_message& got, const_buffer /*into*/) { retu
 const_buffer payload(const coucx::message& got, const_buffer /*into*/) { return got; }
 
 struct tags {
-  static auto send(link& to, const_buffer data) { return to.peer.tag_send(data, to.tag); }
-  static auto recv(bench& side, link& from, mutable_buffer into) {
+  static auto send(link& to, const const_buffer& data) { return to.peer.tag_send(data, to.tag); }
+  static auto recv(bench& side, link& from, const mutable_buffer& into) {
     return side.shared ? side.shared->tag_recv(into, from.tag) : from.peer.tag_recv(into, from.tag);
   }
 };
 
 struct streams {
-  static auto send(link& to, const_buffer data) { return to.peer.stream_send(data); }
-  static auto recv(bench& /*side*/, link& from, mutable_buffer into) {
+  static auto send(link& to, const const_buffer& data) { return to.peer.stream_send(data); }
+  static auto recv(bench& /*side*/, link& from, const mutable_buffer& into) {
     return from.peer.stream_recv_exactly(into);
   }
 };
 
 struct active_messages {
-  static auto send(link& to, const_buffer data) { return to.peer.am_send(data_id, {}, data); }
-  static auto recv(bench& /*side*/, link& from, mutable_buffer /*into*/) {
+  static auto send(link& to, const const_buffer& data) { return to.peer.am_send(data_id, {}, data); }
+  static auto recv(bench& /*side*/, link& from, const mutable_buffer& /*into*/) {
     return from.peer.am_recv(data_id);
   }
 };
 
 struct channels {
-  static auto send(link& to, const_buffer data) { return to.channel.send(data); }
-  static auto recv(bench& /*side*/, link& from, mutable_buffer /*into*/) { return from.channel.recv(); }
+  static auto send(link& to, const const_buffer& data) { return to.channel.send(data); }
+  static auto recv(bench& /*side*/, link& from, const mutable_buffer& /*into*/) { return from.channel.recv(); }
 };
 
 struct pooled_channels : channels {};
 
 /// Deals out message numbers and links to the coroutines of one side, in the same order on both.
 struct dealer {
-  dealer(bench& side, std::uint64_t count) : total(count), links(side.links), at(links.end() - 1) {}
+  dealer(bench& side, std::uint64_t count)
+      : total(count), first(&side.links.front()), last(&side.links.back()), at(last) {}
 
   [[nodiscard]] bool more() const { return next < total; }
-  link& next_link() {
-    if (++at == links.end()) at = links.begin();
-    return *at;
-  }
+  link& next_link() { return *(at = at == last ? first : at + 1); }
 
   std::uint64_t next = 0;
   std::uint64_t total;
-  std::span<link> links;
-  std::span<link>::iterator at;
+  link* first;
+  link* last;
+  link* at;
 };
 
 enum class role : std::uint8_t { send, receive, ping, pong };

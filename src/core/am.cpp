@@ -21,6 +21,10 @@ void detail::waiting_am_recv::begin() {
   if (pending() && obstacle.failed()) finish(obstacle);
 }
 
+bool detail::am_recv_op::linger() noexcept {
+  return endpoint_->worker->linger([queue = queue_] { return queue->has_unclaimed(); });
+}
+
 task<> am_message::fetch(mutable_buffer into) { co_await fetch(std::span(&into, 1)); }
 
 task<> am_message::fetch(std::span<const mutable_buffer> pieces) {

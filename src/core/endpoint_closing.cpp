@@ -41,6 +41,7 @@ void endpoint_state::fail(status why) noexcept {
   // A plain peer cannot tell us of a clean close, so what it sent counts however it went.
   inbox_readable = close_received_ || (!speaks_coucx && why == errc::peer_lost);
   if (worker->sole == this) {
+    worker->tag_sender = nullptr;
     worker->state = state;
     worker->inbox_readable = inbox_readable;
   }
@@ -92,6 +93,7 @@ void endpoint_state::discard_inbox() noexcept {
 void endpoint_state::tear_down() noexcept {
   if (std::exchange(torn_down_, true) || native == nullptr) return;
   const bool ours = !context->origin.inherited();
+  if (ours) worker->digest();
   if (ours) say_goodbye();
   worker->strike_off(*this);
   if (ours) close_native();

@@ -71,6 +71,7 @@ void endpoint_state::learn_transports() {
   same_host_transport = is_one_of(transports.front(), {"posix/", "sysv/", "xpmem/", "self/"});
   rdma = is_one_of(transports.front(), {"rc_", "dc_"});
   worker->uses_rdma = worker->uses_rdma || rdma;
+  worker->prompt = worker->prompt || rdma || same_host_transport;
   const bool large_segments =
       transports.front().starts_with("tcp/") && context->transport.tcp_send_segment >= (64 << 10);
   segment_payload = large_segments ? tcp_segment_payload : default_segment_payload;
@@ -144,21 +145,6 @@ void endpoint_state::return_credit(lane which, std::uint64_t credit) noexcept {
   post_control({.kind = control::type::credit, .variant = static_cast<std::uint8_t>(which), .first = credit});
 }
 
-bool endpoint_state::receive(const arrival& message) {
-  if (torn_down_ || state == errc::overflow) [[unlikely]]
-    return false;
-  if (message.id == control_am_id) [[unlikely]] {
-    message.rendezvous ? fail(errc::malformed) : on_control(message.header, {message.data, message.size});
-    return false;
-  }
-  // Whatever can throw comes first: a message that holds UCX's descriptor must not be dropped in here.
-  am_sink* sink = sink_for(message.id);
-  am_queue* into = sink == nullptr ? &queue(message.id) : nullptr;
-  auto made = inbound::make(worker->native, message);
-  sink != nullptr ? sink->on_message(std::move(made)) : enqueue(*into, std::move(made));
-  return true;
-}
-
 void endpoint_state::receive(ref<inbound> message) {
   if (message->id != control_am_id) {
     am_queue& into = queue(message->id);
@@ -168,11 +154,7 @@ void endpoint_state::receive(ref<inbound> message) {
   }
 }
 
-void endpoint_state::enqueue(am_queue& into, ref<inbound> message) noexcept {
-  window& unread = message->id <= max_am_id ? incoming(lane::am) : unopened_channels_;
-  if (!unread.arrived(message_cost(message->size, message->header().size()), cap())) fail(errc::overflow);
-  into.push(std::move(message));
-}
+[[gnu::noinline]] am_queue& endpoint_state::add_queue(am_id id) { return inbox_.add(id, *this, *worker, &worker->hub(id)); }
 
 bool endpoint_state::set_sink(am_id id, ref<am_sink> sink) {
   if (sink_for(id) != nullptr) return false;

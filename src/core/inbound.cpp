@@ -1,6 +1,6 @@
 #include "coucx/core/inbound.hpp"
 
-#include <new>
+
 
 namespace coucx::detail {
 
@@ -22,35 +22,17 @@ class inbound::fetcher final : public transfer, public recycled {
   ref<inbound> message_;
 };
 
-ref<inbound> inbound::make(ucp_worker_h worker, const arrival& message) {
-  const std::size_t copied = message.kept() ? 0 : message.size;
-  void* memory = recycler::allocate(sizeof(inbound) + copied + message.header.size());
-  auto* made = new (memory) inbound;
-  auto* tail = reinterpret_cast<std::byte*>(made + 1);
-  copy_host(tail, static_cast<const std::byte*>(message.data), copied);
-  copy_host(tail + copied, message.header.data(), message.header.size());
-  made->data = message.kept() ? static_cast<const std::byte*>(message.data) : tail;
-  made->size = message.size;
-  made->id = message.id;
-  made->now = message.rendezvous ? stage::announced : stage::complete;
-  made->reply_to = message.reply_to;
-  made->worker_ = worker;
-  made->descriptor_ = message.kept() ? message.data : nullptr;
-  made->header_size_ = static_cast<std::uint32_t>(message.header.size());
-  made->copied_size_ = static_cast<std::uint32_t>(copied);
-  return ref(made);
-}
-
-inbound::~inbound() {
-  if (descriptor_ == nullptr || origin_.inherited()) return;
+[[gnu::noinline]] void inbound::release_descriptor() noexcept {
+  if (origin_.inherited()) return;
   ucp_am_data_release(worker_, descriptor_);
   if (now == stage::announced && worker_pin) worker_pin->touch();  // The sender is being told.
 }
 
-void inbound::destroy() noexcept {
-  const std::size_t allocated = sizeof(inbound) + copied_size_ + header_size_;
+[[gnu::flatten]] void inbound::destroy() noexcept {
+  if (descriptor_ != nullptr) release_descriptor();
+  const std::size_t extra = std::size_t{copied_size_} + header_size_;
   this->~inbound();
-  recycler::deallocate(this, allocated);
+  extra <= small ? recycler::deallocate(this, sizeof(inbound) + small) : recycler::deallocate(this, sizeof(inbound) + extra);
 }
 
 void inbound::fetch(requester& from, job& then) noexcept {

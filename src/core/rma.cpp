@@ -49,6 +49,8 @@ task<status> converse(endpoint_state& endpoint, control request, const_buffer da
 
   turn = {};
   endpoint.touch();
+  const auto answered = [&call] { return call.unanswered == 0; };
+  if (outcome.ok() && endpoint.state.ok() && !answered()) std::ignore = endpoint.worker->linger(answered);
   if (outcome.ok() && call.unanswered > 0) outcome = endpoint.state;
   if (outcome.ok() && call.unanswered > 0) outcome = co_await status_of(call.answered.wait("remote access"));
   if (outcome.failed() && call.unanswered > 0) endpoint.fail(outcome);

@@ -150,7 +150,7 @@ void waiting_tag_recv::post() {
   if (pending() && owner_->poller == nullptr) abandon(owner_->state);
 }
 
-[[gnu::flatten]] void waiting_tag_recv::on_received(void* native, ucs_status_t code,
+[[gnu::flatten, gnu::noinline]] void waiting_tag_recv::on_received(void* native, ucs_status_t code,
                                                     const ucp_tag_recv_info_t& found) noexcept {
   note_received(*query_.worker, code, found, info_);
   if (code == UCS_ERR_CANCELED && unposting_) [[unlikely]] {
@@ -163,6 +163,31 @@ void waiting_tag_recv::post() {
 void waiting_tag_recv::cancel() noexcept {
   if (native_ != nullptr) unpost();
   if (pending()) request::cancel();
+}
+
+bool tag_recv_op::settle(void* returned) noexcept {
+  const auto ended = [this] { return code_ != UCS_INPROGRESS; };
+  if (!ended() && UCS_PTR_IS_PTR(returned) && worker_->linger(ended) && code_ == UCS_OK) [[likely]]
+    return true;
+  posted_ = true;
+  returned_ = returned;
+  if (ended()) {
+    ucp_request_free(std::exchange(returned_, UCS_STATUS_PTR(code_)));
+    if (code_ == UCS_ERR_MESSAGE_TRUNCATED) note_tag_from(*worker_->sole, size_);
+  }
+  return false;
+}
+
+void tag_recv_op::on_received(void* native, ucs_status_t code, const ucp_tag_recv_info_t* found,
+                              void* pointer) noexcept {
+  auto& self = *static_cast<tag_recv_op*>(pointer);
+  if (waiting_tag_recv* waiting = self.full()) {
+    waiting->on_received(native, code, *found);
+    return;
+  }
+  self.code_ = code;
+  self.size_ = found->length;
+  self.sender_tag_ = found->sender_tag;
 }
 
 task<tag_info> tag_recv_pieces(tag_query query, std::span<const mutable_buffer> pieces) {

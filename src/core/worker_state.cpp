@@ -4,7 +4,7 @@
 
 #include "coucx/base/log.hpp"
 #include "coucx/core/endpoint_state.hpp"
-#include "coucx/core/process_hooks.hpp"
+
 #include "coucx/core/resources.hpp"
 #include "coucx/core/ucx_compat.hpp"
 
@@ -141,14 +141,21 @@ bool worker_state::restock() noexcept try {
 }
 
 bool worker_state::poll() noexcept {
-  if (ucp_worker_progress(native) == 0) return false;
+  if (!progress()) return false;
+  digest();
+  return true;
+}
+
+void worker_state::digest() noexcept {
+  if (!std::exchange(undigested_, false)) return;
   if (has_streams_) drain_streams();
   progressed.notify_all();
-  if (std::exchange(ucx_pool_exhausted, false)) [[unlikely]] {
-    starved = true;
-    for (const auto& [handle, endpoint] : endpoints_) endpoint->fail(errc::no_resources);
-  }
-  return true;
+}
+
+void worker_state::starve() noexcept {
+  ucx_pool_exhausted = false;
+  starved = true;
+  for (const auto& [handle, endpoint] : endpoints_) endpoint->fail(errc::no_resources);
 }
 
 void worker_state::drain() noexcept {
@@ -218,6 +225,7 @@ void worker_state::enrol(endpoint_state& endpoint) {
   had_endpoint_ = true;
   if (one_peer) {
     sole = &endpoint;
+    if (receives_tags && endpoint.state.ok()) tag_sender = sole;
     label = endpoint.label;
   }
   // What the peer sent before we had an endpoint to it.
@@ -237,10 +245,19 @@ void worker_state::strike_off(const endpoint_state& endpoint) noexcept {
   if (sole == &endpoint) sole = nullptr;
 }
 
-[[gnu::hot]] ucs_status_t worker_state::on_active_message(void* to, const void* header,
-                                                          std::size_t header_size, void* data,
-                                                          std::size_t size,
-                                                          const ucp_am_recv_param_t* param) noexcept {
+[[gnu::always_inline]] inline ucs_status_t worker_state::deliver(endpoint_state* sender, const arrival& message) noexcept {
+  bool stored = false;
+  try {
+    stored = sender != nullptr ? sender->receive(message) : receive_unnamed(message);
+  } catch (const std::bad_alloc&) {
+    sender != nullptr ? sender->fail(errc::no_resources) : drop_unnamed(errc::no_resources);
+  }
+  if (stored) return message.kept() ? UCS_INPROGRESS : UCS_OK;
+  return message.rendezvous ? UCS_ERR_NO_MEMORY : UCS_OK;  // The sender of a rendezvous gets this status.
+}
+
+[[gnu::noinline]] ucs_status_t worker_state::on_any_message(void* to, const void* header, std::size_t header_size, void* data,
+                                          std::size_t size, const ucp_am_recv_param_t* param) noexcept {
   const auto [worker, id] = *static_cast<const route*>(to);
   const auto has = [param](std::uint64_t flag) { return (param->recv_attr & flag) != 0; };
   const arrival message{id,
@@ -250,15 +267,16 @@ void worker_state::strike_off(const endpoint_state& endpoint) noexcept {
                         has(UCP_AM_RECV_ATTR_FLAG_DATA),
                         has(UCP_AM_RECV_ATTR_FLAG_RNDV),
                         has(UCP_AM_RECV_ATTR_FIELD_REPLY_EP) ? param->reply_ep : nullptr};
-  endpoint_state* sender = worker->sole != nullptr ? worker->sole : worker->sender_of(message);
-  bool stored = false;
-  try {
-    stored = sender != nullptr ? sender->receive(message) : worker->receive_unnamed(message);
-  } catch (const std::bad_alloc&) {
-    sender != nullptr ? sender->fail(errc::no_resources) : worker->drop_unnamed(errc::no_resources);
-  }
-  if (stored) return message.kept() ? UCS_INPROGRESS : UCS_OK;
-  return message.rendezvous ? UCS_ERR_NO_MEMORY : UCS_OK;  // The sender of a rendezvous gets this status.
+  return worker->deliver(worker->sole != nullptr ? worker->sole : worker->sender_of(message), message);
+}
+
+// The commonest kind of message gets a copy of deliver() from which the compiler drops the other cases.
+ucs_status_t worker_state::on_active_message(void* to, const void* header, std::size_t header_size, void* data,
+                                             std::size_t size, const ucp_am_recv_param_t* param) noexcept {
+  const auto [worker, id] = *static_cast<const route*>(to);
+  if (worker->sole == nullptr || param->recv_attr != 0 || size + header_size > inbound::small)
+    return on_any_message(to, header, header_size, data, size, param);
+  return worker->deliver(worker->sole, {id, {header, header_size}, data, size, false, false, nullptr});
 }
 
 bool worker_state::receive_unnamed(const arrival& message) {

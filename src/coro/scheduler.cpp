@@ -8,6 +8,7 @@ scheduler& scheduler::unbound() noexcept {
 }
 
 inline void scheduler::run(job& work) {
+  may_linger = static_cast<bool>(work.continuation_);
   if (work.continuation_) {
     work.continuation_.resume();
   } else {
@@ -20,6 +21,7 @@ void scheduler::run_turn() {
   // Each job gets a whole budget, so that they take equal turns. Resuming has a price too, or
   // coroutines that keep waking each other would keep the loop from polling.
   constexpr std::ptrdiff_t resume_weight = 8;
+  const no_lingering afterwards;
   for (std::ptrdiff_t spent = 0; spent < turn_budget && !ready_.empty();) {
     budget_left = turn_budget;
     run(ready_.pop_front());

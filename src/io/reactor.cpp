@@ -190,6 +190,13 @@ void reactor::poll() {
   return traffic;
 }
 
+std::ptrdiff_t reactor::poll_next_source(const source& except) noexcept {
+  source& item = active_.front();
+  active_.push_back(item);
+  if (&item != &except && item.poll()) item.used_ = true;
+  return item.prompt ? 1 : 64;
+}
+
 // One turn. Tells whether anything happened.
 [[gnu::always_inline]] inline bool reactor::step() {
   bool traffic = poll_sources();

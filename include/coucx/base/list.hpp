@@ -67,6 +67,10 @@ class list {
 
   [[nodiscard]] bool empty() const noexcept { return head_.next_ == &head_; }
   [[nodiscard]] T& front() const noexcept { return static_cast<T&>(*head_.next_); }
+  [[nodiscard]] bool holds_only(const T& item) const noexcept {
+    const hook* only = &item;
+    return head_.next_ == only && head_.prev_ == only;
+  }
   [[nodiscard]] iterator begin() const { return iterator(head_.next_); }
   [[nodiscard]] iterator end() const { return iterator(&head_); }
 

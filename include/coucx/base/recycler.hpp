@@ -30,7 +30,7 @@ struct recycler {
 
 inline constinit thread_local recycler this_recycler;
 
-inline void* recycler::allocate(std::size_t size) {
+[[gnu::always_inline]] inline void* recycler::allocate(std::size_t size) {
   const unsigned index = class_of(size);
   void* block = this_recycler.heads[index];
   if (block == nullptr) [[unlikely]]
@@ -40,7 +40,7 @@ inline void* recycler::allocate(std::size_t size) {
   return block;
 }
 
-inline void recycler::deallocate(void* block, std::size_t size) noexcept {
+[[gnu::always_inline]] inline void recycler::deallocate(void* block, std::size_t size) noexcept {
   const unsigned index = class_of(size);
   const std::size_t rounded = std::size_t{1} << index;
   if (rounded > this_recycler.room) [[unlikely]] {
@@ -53,8 +53,8 @@ inline void recycler::deallocate(void* block, std::size_t size) noexcept {
 
 /// Makes a class, or a promise's coroutine frame, allocate from the recycler.
 struct recycled {
-  static void* operator new(std::size_t size) { return recycler::allocate(size); }
-  static void operator delete(void* block, std::size_t size) noexcept { recycler::deallocate(block, size); }
+  [[gnu::always_inline]] static void* operator new(std::size_t size) { return recycler::allocate(size); }
+  [[gnu::always_inline]] static void operator delete(void* block, std::size_t size) noexcept { recycler::deallocate(block, size); }
 };
 
 /// Uninitialised bytes from the recycler.

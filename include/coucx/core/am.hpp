@@ -27,7 +27,7 @@ class am_message {
     std::swap(origin_, previous.origin_);
     return *this;
   }
-  ~am_message() = default;
+  [[gnu::always_inline]] ~am_message() = default;
 
   /// The id that it was sent to.
   [[nodiscard]] am_id id() const noexcept { return message_ ? message_->id : 0; }
@@ -115,7 +115,7 @@ class am_recv_op final : public quick_op<am_recv_op, waiting_am_recv> {
       return false;
     endpoint_->check_thread();
     queue_ = endpoint_->find_queue(id_);
-    return queue_ != nullptr && queue_->has_unclaimed();
+    return queue_ != nullptr && (queue_->has_unclaimed() || linger());
   }
 
   waiting_am_recv make_full() const noexcept { return {endpoint_, id_, with_payload_}; }
@@ -126,6 +126,8 @@ class am_recv_op final : public quick_op<am_recv_op, waiting_am_recv> {
   [[nodiscard]] static constexpr std::ptrdiff_t weight() noexcept { return transfer_weight(0); }
 
  private:
+  bool linger() noexcept;
+
   endpoint_state* endpoint_;
   am_queue* queue_ = nullptr;
   am_id id_;

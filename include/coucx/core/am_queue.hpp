@@ -32,7 +32,7 @@ class am_queue final : public list_hook<am_queue>, job {
       : origin_(origin), worker_(worker), hub_(hub != nullptr ? *hub : *this) {}
 
   /// Safe inside UCX's handler.
-  void push(ref<inbound> message) noexcept {
+  [[gnu::always_inline]] void push(ref<inbound> message) noexcept {
     messages_.push(std::move(message));
     if (!waiters_.empty() || !hub_.waiters_.empty() || !list_hook<am_queue>::linked()) offer();
   }

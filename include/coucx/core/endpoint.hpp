@@ -41,7 +41,7 @@ class endpoint : public tag_receiver<endpoint> {
   /// @{
 
   /// Sends `data`. It ends when the buffer is free: for 60 KiB or more, once the peer receives it.
-  [[nodiscard]] auto tag_send(const_buffer data, tag_t tag) noexcept {
+  [[nodiscard]] auto tag_send(const const_buffer& data, tag_t tag) noexcept {
     return detail::send_op<kind::tag>(state_.get(), {tag}, data);
   }
   /// Sends several buffers as one message.
@@ -56,7 +56,7 @@ class endpoint : public tag_receiver<endpoint> {
     return detail::send_and_release(std::move(send), std::move(data));
   }
   /// Sends `data`, and ends only when a receive has matched it.
-  [[nodiscard]] auto tag_send_sync(const_buffer data, tag_t tag) noexcept {
+  [[nodiscard]] auto tag_send_sync(const const_buffer& data, tag_t tag) noexcept {
     return detail::send_op<kind::tag_sync>(state_.get(), {tag}, data);
   }
 
@@ -65,7 +65,7 @@ class endpoint : public tag_receiver<endpoint> {
   /// @{
 
   /// Appends `data` to the stream, unbroken by concurrent sends.
-  [[nodiscard]] auto stream_send(const_buffer data) noexcept {
+  [[nodiscard]] auto stream_send(const const_buffer& data) noexcept {
     return detail::send_op<kind::stream>(state_.get(), {}, data);
   }
   /// Appends several buffers.
@@ -80,11 +80,11 @@ class endpoint : public tag_receiver<endpoint> {
     return detail::send_and_release(std::move(send), std::move(data));
   }
   /// Waits for at least one byte, and gives the number received. At the end it fails with errc::closed.
-  [[nodiscard]] auto stream_recv(mutable_buffer into) noexcept {
+  [[nodiscard]] auto stream_recv(const mutable_buffer& into) noexcept {
     return detail::stream_recv_op(state_.get(), into, false);
   }
   /// Fills `into`, and gives its size. If that fails or is cancelled, the bytes so far stay in the stream.
-  [[nodiscard]] auto stream_recv_exactly(mutable_buffer into) noexcept {
+  [[nodiscard]] auto stream_recv_exactly(const mutable_buffer& into) noexcept {
     return detail::stream_recv_op(state_.get(), into, true);
   }
   /// Fills several buffers in order, likewise, and gives their total size.
@@ -98,7 +98,7 @@ class endpoint : public tag_receiver<endpoint> {
 
   /// Sends `header`, which is host memory of at most max_am_header() bytes, and `payload` to `id`.
   /// The peer queues it until someone receives on that id. It ends as tag_send() does.
-  [[nodiscard]] auto am_send(am_id id, const_buffer header, const_buffer payload) noexcept {
+  [[nodiscard]] auto am_send(am_id id, const const_buffer& header, const const_buffer& payload) noexcept {
     return detail::send_op<kind::am>(state_.get(), {id, header.data(), header.size()}, payload);
   }
   /// Sends several buffers as one payload.
@@ -127,11 +127,11 @@ class endpoint : public tag_receiver<endpoint> {
 
   /// Writes `data` at `offset`. When it ends the bytes are in the peer's memory, except on the native
   /// path, where that takes a flush().
-  [[nodiscard]] auto put(const_buffer data, const remote_memory& target, std::size_t offset = 0) noexcept {
+  [[nodiscard]] auto put(const const_buffer& data, const remote_memory& target, std::size_t offset = 0) noexcept {
     return detail::rma_op(state_.get(), data, target, offset);
   }
   /// Fills `into` from `offset`.
-  [[nodiscard]] auto get(mutable_buffer into, const remote_memory& source, std::size_t offset = 0) noexcept {
+  [[nodiscard]] auto get(const mutable_buffer& into, const remote_memory& source, std::size_t offset = 0) noexcept {
     return detail::rma_op(state_.get(), into, source, offset);
   }
   /// Writes `data` at `offset`, then sends an empty message with `tag`. Whoever receives that sees the bytes.

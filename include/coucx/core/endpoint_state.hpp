@@ -14,9 +14,9 @@ namespace coucx {
 /// @ingroup handles
 struct endpoint_counters {
   std::uint64_t messages_sent = 0;      ///< Sends, puts and atomics that were started.
-  std::uint64_t bytes_sent = 0;         ///< Their payload.
   std::uint64_t messages_received = 0;  ///< Receives that completed, and gets that were started.
-  std::uint64_t bytes_received = 0;     ///< Their payload.
+  std::uint64_t bytes_sent = 0;         ///< The payload of the former.
+  std::uint64_t bytes_received = 0;     ///< The payload of the latter.
   std::size_t pending_operations = 0;   ///< Operations that are waiting or in flight now.
 };
 
@@ -106,7 +106,7 @@ class endpoint_state final : public am_origin {
 
   [[nodiscard]] flow& outgoing(lane which) noexcept { return flows_[static_cast<std::size_t>(which)]; }
   /// Returns credit for what the user has taken.
-  void consumed(lane which, std::int64_t cost) noexcept {
+  [[gnu::always_inline]] void consumed(lane which, std::int64_t cost) noexcept {
     if (const auto credit = incoming(which).consumed(cost); credit != 0) [[unlikely]]
       return_credit(which, credit);
   }
@@ -125,10 +125,25 @@ class endpoint_state final : public am_origin {
   void post_control(const control& header, block payload = {}) noexcept;
 
   /// These run inside UCX's handler, or just after progress. `receive` tells whether it made an inbound.
-  bool receive(const arrival& message);
+  [[gnu::always_inline]] bool receive(const arrival& message) {
+    if (state.failed() && (torn_down_ || state == errc::overflow)) [[unlikely]]
+      return false;
+    if (message.id == control_am_id) [[unlikely]] {
+      message.rendezvous ? fail(errc::malformed) : on_control(message.header, {message.data, message.size});
+      return false;
+    }
+    // Whatever can throw comes first: a message that holds UCX's descriptor must not be dropped in here.
+    if (am_sink* sink = message.id > max_am_id ? sink_for(message.id) : nullptr) {
+      sink->on_message(inbound::make(worker->native, message));
+    } else {
+      am_queue& into = queue(message.id);
+      enqueue(into, inbound::make(worker->native, message));
+    }
+    return true;
+  }
   void receive(ref<inbound> message);
   void drain_stream() noexcept;
-  void am_taken(const inbound& message) noexcept override {
+  [[gnu::always_inline]] void am_taken(const inbound& message) noexcept override {
     count_received(message.size);
     consumed(lane::am, message_cost(message.size, message.header().size()));
     if (torn_down_ && !worker_pin) [[unlikely]]
@@ -138,7 +153,7 @@ class endpoint_state final : public am_origin {
   [[nodiscard]] am_queue* find_queue(am_id id) const noexcept { return inbox_.find(id); }
   [[nodiscard]] am_queue& queue(am_id id) {
     am_queue* found = inbox_.find(id);
-    return found != nullptr ? *found : inbox_.add(id, *this, *worker, &worker->hub(id));
+    return found != nullptr ? *found : add_queue(id);
   }
   /// Routes a channel id to `sink`, starting with what has already arrived. False if it has one.
   bool set_sink(am_id id, ref<am_sink> sink);
@@ -176,7 +191,12 @@ class endpoint_state final : public am_origin {
     const std::size_t index = id - first_channel_am_id;  // Wraps around for the user's ids.
     return index < sinks_.size() ? sinks_[index].get() : nullptr;
   }
-  void enqueue(am_queue& into, ref<inbound> message) noexcept;
+  [[gnu::always_inline]] void enqueue(am_queue& into, ref<inbound> message) noexcept {
+    window& unread = message->id <= max_am_id ? incoming(lane::am) : unopened_channels_;
+    if (!unread.arrived(message_cost(message->size, message->header().size()), cap())) [[unlikely]] fail(errc::overflow);
+    into.push(std::move(message));
+  }
+  am_queue& add_queue(am_id id);
   void return_credit(lane which, std::uint64_t credit) noexcept;
   void restrict_features(feature allowed) noexcept;
   void learn_transports();

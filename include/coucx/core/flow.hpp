@@ -84,7 +84,7 @@ class flow {
 class window {
  public:
   window() = default;
-  explicit window(std::int64_t size) : size_(size) {}
+  explicit window(std::int64_t size) : until_credit_(size / 4), size_(size) {}
 
   /// What to grant once, on top of flow::initial_credit.
   [[nodiscard]] std::uint64_t opening_grant() const noexcept {
@@ -97,18 +97,18 @@ class window {
   }
 
   /// Gives the credit to return now, which is usually none.
-  [[nodiscard]] std::uint64_t consumed(std::int64_t cost) noexcept {
+  [[nodiscard, gnu::always_inline]] std::uint64_t consumed(std::int64_t cost) noexcept {
     unread_ -= cost;
-    owed_ += cost;
-    if (owed_ < size_ / 4) [[likely]]
+    until_credit_ -= cost;
+    if (until_credit_ > 0) [[likely]]
       return 0;
-    return static_cast<std::uint64_t>(std::exchange(owed_, 0));
+    return static_cast<std::uint64_t>((size_ / 4) - std::exchange(until_credit_, size_ / 4));
   }
 
  private:
+  std::int64_t until_credit_ = flow::unlimited / 4;
   std::int64_t size_ = flow::unlimited;
   std::int64_t unread_ = 0;
-  std::int64_t owed_ = 0;
 };
 
 }  // namespace coucx::detail

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <new>
 #include <span>
 
 #include "coucx/base/recycler.hpp"
@@ -34,7 +35,19 @@ class inbound final : public counted, public list_hook<inbound> {
   };
 
   /// If the result holds UCX's descriptor, it must not be dropped before the handler has returned.
-  [[nodiscard]] static ref<inbound> make(ucp_worker_h worker, const arrival& message);
+  [[nodiscard, gnu::always_inline]] static ref<inbound> make(ucp_worker_h worker, const arrival& message) {
+    const std::size_t copied = message.kept() ? 0 : message.size;
+    const std::size_t extra = copied + message.header.size();
+    void* memory = extra <= small ? recycler::allocate(sizeof(inbound) + small) : recycler::allocate(sizeof(inbound) + extra);
+    ref made(new (memory) inbound(worker, message, copied));
+    auto* tail = static_cast<std::byte*>(memory) + sizeof(inbound);
+    copy_host(tail, static_cast<const std::byte*>(message.data), copied);
+    if (message.header.size() != 0) copy_host(tail + copied, message.header.data(), message.header.size());
+    return made;
+  }
+
+  /// Up to this many copied bytes, all blocks have one size, which is quicker to allocate.
+  static constexpr std::size_t small = 112;
 
   [[nodiscard]] std::span<const std::byte> header() const noexcept {
     return {reinterpret_cast<const std::byte*>(this + 1) + copied_size_, header_size_};
@@ -49,29 +62,39 @@ class inbound final : public counted, public list_hook<inbound> {
   /// Gives up UCX's rendezvous descriptor, for a receive that consumes it.
   [[nodiscard]] void* take_descriptor() noexcept;
 
-  const std::byte* data = nullptr;
-  std::size_t size = 0;
-  am_id id = 0;
-  stage now = stage::complete;
+  const std::byte* data;
+  std::size_t size;
+  am_id id;
+  stage now;
   status failure;  // Why a fetch left it gone.
-  ucp_ep_h reply_to = nullptr;
+  ucp_ep_h reply_to;
   /// Set when the message is handed out. Until then the worker owns the message instead.
   ref<requester> worker_pin;
 
  private:
   class fetcher;
 
-  inbound() = default;
-  ~inbound() override;
+  [[gnu::always_inline]] inbound(ucp_worker_h worker, const arrival& message, std::size_t copied) noexcept
+      : data(static_cast<const std::byte*>(message.kept() ? message.data : this + 1)),
+        size(message.size),
+        id(message.id),
+        now(message.rendezvous ? stage::announced : stage::complete),
+        reply_to(message.reply_to),
+        worker_(worker),
+        descriptor_(message.kept() ? message.data : nullptr),
+        header_size_(static_cast<std::uint32_t>(message.header.size())),
+        copied_size_(static_cast<std::uint32_t>(copied)) {}
+  ~inbound() override = default;
   void destroy() noexcept override;
+  void release_descriptor() noexcept;
 
-  ucp_worker_h worker_ = nullptr;
-  void* descriptor_ = nullptr;
+  ucp_worker_h worker_;
+  void* descriptor_;
   fetcher* fetcher_ = nullptr;
   block storage_;
   fork_mark origin_;
-  std::uint32_t header_size_ = 0;
-  std::uint32_t copied_size_ = 0;
+  std::uint32_t header_size_;
+  std::uint32_t copied_size_;
 };
 
 /// A queue that owns its messages.

@@ -78,6 +78,12 @@ class requester : public counted {
     if (poller != nullptr) loop->activate(*poller);
   }
 
+  /// See reactor::linger().
+  template <std::predicate Done>
+  [[nodiscard, gnu::always_inline]] bool linger(Done done) const noexcept {
+    return poller != nullptr && loop->linger(*poller, [this] { return poller->poll(); }, done);
+  }
+
   void check_thread() const noexcept {
 #ifndef NDEBUG
     if (state.ok() && !loop->owned_by_caller()) wrong_thread();
@@ -140,6 +146,8 @@ class request : public waiter, public transfer {
   void cancel() noexcept override;
 
   void pin() noexcept { pinned_ = ref<requester>(owner_); }
+  /// Tells whether the operation has ended without suspending after all.
+  [[nodiscard]] bool linger() noexcept { return owner_->linger([this] { return !pending(); }); }
   [[nodiscard]] std::string_view peer() const noexcept {
     return owner_ != nullptr ? std::string_view(owner_->label) : std::string_view();
   }

@@ -33,7 +33,8 @@ struct envelope {
 }
 
 [[nodiscard]] constexpr std::int64_t cost_of(send_kind kind, const envelope& to, std::size_t size) noexcept {
-  return kind == send_kind::stream ? static_cast<std::int64_t>(size) : message_cost(size, to.header_size);
+  if (kind == send_kind::stream) return static_cast<std::int64_t>(size);
+  return message_cost(size, kind == send_kind::am ? to.header_size : 0);
 }
 
 [[nodiscard]] inline status check_envelope(const endpoint_state& endpoint, const envelope& to) noexcept {
@@ -121,6 +122,7 @@ class send_op final : public quick_op<send_op<Kind>, waiting_send> {
  public:
   send_op(endpoint_state* endpoint, const envelope& to, const const_buffer& data) noexcept
       : endpoint_(endpoint), to_{to.tag_or_id, to.header, to.header_size}, data_(data) {}
+  send_op(send_op&& other) noexcept : send_op(other.endpoint_, other.to_, other.data_) {}
 
   [[gnu::always_inline]] bool attempt() noexcept {
     if (endpoint_ == nullptr) [[unlikely]]
@@ -136,10 +138,14 @@ class send_op final : public quick_op<send_op<Kind>, waiting_send> {
       static_cast<send_op*>(self)->full()->complete(native, code);
     };
     endpoint.describe_memory(param, data_);
-    credit.spend(cost_of(Kind, to_, data_.size()));
-    endpoint.count_sent(data_.size());
-    returned_ = submit(Kind, endpoint, to_, data_.data(), data_.size(), param);
-    return returned_ == nullptr;
+    const std::size_t size = data_.size();
+    void* returned = submit(Kind, endpoint, to_, data_.data(), size, param);
+    credit.spend(cost_of(Kind, to_, size));
+    endpoint.count_sent(size);
+    if (returned == nullptr) [[likely]]
+      return true;
+    returned_ = returned;
+    return false;
   }
 
   waiting_send make_full() const noexcept { return {Kind, endpoint_, to_, {&data_, 1}, returned_}; }

@@ -49,18 +49,19 @@ struct tag_query {
   return ucp_tag_recv_nbx(query.worker->native, start, count, query.tag, query.mask, &param);
 }
 
-/// Notes what a receive has taken from UCX's queue, and returns the sender's credit for it.
-[[gnu::always_inline]] inline void note_received(const worker_state& worker, ucs_status_t code,
-                                                 const ucp_tag_recv_info_t& found, tag_info& info) noexcept {
+/// Counts a message that has left UCX's queue, and returns the sender's credit for it.
+[[gnu::always_inline]] inline void note_tag_from(endpoint_state& sender, std::size_t size) noexcept {
+  sender.count_received(size);
+  sender.consumed(lane::tag, message_cost(size));
+}
+
+/// Does that for whatever UCX has reported, and fills in `info`.
+inline void note_received(const worker_state& worker, ucs_status_t code, const ucp_tag_recv_info_t& found,
+                          tag_info& info) noexcept {
   if (code != UCS_OK && code != UCS_ERR_MESSAGE_TRUNCATED) [[unlikely]]
     return;
-  const std::size_t size = found.length;
-  info.size = size;
-  if (endpoint_state* sender = worker.sole) [[likely]] {
-    sender->count_received(size);
-    sender->consumed(lane::tag, message_cost(size));
-  }
-  info.tag = found.sender_tag;  // Next to the size, it would be read in one wide load, which stalls.
+  info = {found.length, found.sender_tag};
+  if (worker.sole != nullptr) note_tag_from(*worker.sole, info.size);
 }
 
 /// A receive in general, or the wait for a request that UCX has `returned`.
@@ -103,45 +104,48 @@ class waiting_tag_recv final : public basic_op<waiting_tag_recv, tag_info, reque
 class tag_recv_op final : public quick_op<tag_recv_op, waiting_tag_recv> {
  public:
   tag_recv_op(const tag_query& query, const mutable_buffer& into) noexcept
-      : query_{query.worker, query.tag, query.mask, query.from_one_peer}, into_(into) {}
+      : from_one_peer_(query.from_one_peer), worker_(query.worker), tag_(query.tag), mask_(query.mask), into_(into) {}
+  tag_recv_op(tag_recv_op&& other) noexcept : tag_recv_op(other.query(), other.into_) {}
 
   [[gnu::always_inline]] bool attempt() noexcept {
-    const worker_state* worker = query_.worker;
-    if (worker == nullptr || worker->sole == nullptr || worker->state.failed() || !worker->receives_tags)
-        [[unlikely]] {
+    worker_state* worker = worker_;
+    endpoint_state* sender = worker != nullptr ? worker->tag_sender : nullptr;
+    if (sender == nullptr) [[unlikely]]
       return false;
-    }
     worker->check_thread();
     ucp_request_param_t param;
     transfer::prepare(param, this);
     worker->describe_memory(param, into_);
-    returned_ = post_tag_recv(query_, into_.data(), into_.size(), param, on_received);
-    if (code_ == UCS_INPROGRESS) return false;
-    ucp_request_free(std::exchange(returned_, UCS_STATUS_PTR(code_)));
-    return code_ == UCS_OK;
+    void* returned = post_tag_recv(query(), into_.data(), into_.size(), param, on_received);
+    if (code_ != UCS_OK && !settle(returned)) [[unlikely]]
+      return false;
+    ucp_request_free(returned);
+    note_tag_from(*sender, size_);
+    return true;
   }
 
-  waiting_tag_recv make_full() const noexcept { return {query_, into_, nullptr, returned_}; }
-  [[nodiscard]] tag_info value() const noexcept { return {info_.size, info_.tag}; }
-  [[nodiscard]] std::ptrdiff_t weight() const noexcept { return transfer_weight(info_.size); }
+  waiting_tag_recv make_full() const noexcept { return {query(), into_, nullptr, posted_ ? returned_ : nullptr}; }
+  [[nodiscard]] tag_info value() const noexcept { return {size_, sender_tag_}; }
+  [[nodiscard]] std::ptrdiff_t weight() const noexcept { return transfer_weight(size_); }
 
  private:
+  [[nodiscard]] tag_query query() const noexcept { return {worker_, tag_, mask_, from_one_peer_}; }
+  /// Lingers, and tells whether the receive has then succeeded. If not, leaves the rest to make_full().
+  bool settle(void* returned) noexcept;
   static void on_received(void* native, ucs_status_t code, const ucp_tag_recv_info_t* found,
-                          void* pointer) noexcept {
-    auto& self = *static_cast<tag_recv_op*>(pointer);
-    if (waiting_tag_recv* waiting = self.full()) {
-      waiting->on_received(native, code, *found);
-    } else {
-      self.code_ = code;
-      note_received(*self.query_.worker, code, *found, self.info_);
-    }
-  }
+                          void* pointer) noexcept;
 
-  tag_query query_;
-  mutable_buffer into_;
-  ucs_status_ptr_t returned_ = nullptr;
+  bool from_one_peer_;
+  bool posted_ = false;
   ucs_status_t code_ = UCS_INPROGRESS;
-  tag_info info_;
+  worker_state* worker_;
+  tag_t tag_;
+  tag_t mask_;
+  mutable_buffer into_;
+  // These are written before they are read. The first two lie apart, or they would be read in one wide load, which stalls.
+  std::size_t size_;
+  ucs_status_ptr_t returned_;
+  tag_t sender_tag_;
 };
 
 task<tag_info> tag_recv_pieces(tag_query query, std::span<const mutable_buffer> pieces);
@@ -162,7 +166,7 @@ class tag_receiver {
  public:
   /// Receives the next matching message, and gives a tag_info.
   /// A message larger than `into` is dropped with errc::truncated, and the connection carries on.
-  [[nodiscard]] auto tag_recv(mutable_buffer into, tag_t tag, tag_t mask = all_tag_bits) noexcept {
+  [[nodiscard]] auto tag_recv(const mutable_buffer& into, tag_t tag, tag_t mask = all_tag_bits) noexcept {
     return detail::tag_recv_op(query(tag, mask), into);
   }
 

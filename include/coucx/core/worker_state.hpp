@@ -6,6 +6,7 @@
 
 #include "coucx/core/address.hpp"
 #include "coucx/core/am_queue.hpp"
+#include "coucx/core/process_hooks.hpp"
 #include "coucx/io/reactor.hpp"
 
 namespace coucx::detail {
@@ -22,6 +23,19 @@ class worker_state final : public am_origin, public source {
   ~worker_state() override;
 
   bool poll() noexcept override;
+  /// Like requester::linger(), but what else has arrived is dealt with only at the next poll, by which time
+  /// the answer to this message is on its way.
+  template <std::predicate Done>
+  [[nodiscard, gnu::always_inline]] bool linger(Done done) noexcept {
+    const auto poll = [&] {
+      if (!progress()) return false;
+      if (!done()) digest();
+      return true;
+    };
+    return loop->linger(*this, poll, done);
+  }
+  /// Acts on what the last progress call has brought, unless that has been done.
+  void digest() noexcept;
   /// Polls until nothing more arrives, within a bound.
   void drain() noexcept;
   status explain(ucs_status_t code) noexcept override;
@@ -62,6 +76,7 @@ class worker_state final : public am_origin, public source {
   const bool one_peer;
   const bool receives_tags;
   endpoint_state* sole = nullptr;  // The endpoint of a worker for one peer, until that has ended.
+  endpoint_state* tag_sender = nullptr;  // `sole`, until that fails, if tags can be received.
   std::size_t max_am_header = 0;
   bool uses_rdma = false;
   bool starved = false;    // UCX has failed to allocate receive buffers.
@@ -85,6 +100,13 @@ class worker_state final : public am_origin, public source {
   void on_ready() noexcept override { touch(); }
   void describe(std::vector<std::string>& lines) const override;
 
+  [[gnu::always_inline]] bool progress() noexcept {
+    if (undigested_) digest();
+    if (ucp_worker_progress(native) == 0) return false;
+    if (ucx_pool_exhausted) [[unlikely]] starve();
+    return undigested_ = true;
+  }
+  void starve() noexcept;
   void set_up();
   [[nodiscard]] bool restock() noexcept;
   [[nodiscard]] std::vector<std::byte> query_address(std::uint32_t flags) const;
@@ -96,6 +118,9 @@ class worker_state final : public am_origin, public source {
 
   static ucs_status_t on_active_message(void* to, const void* header, std::size_t header_size, void* data,
                                         std::size_t size, const ucp_am_recv_param_t* param) noexcept;
+  static ucs_status_t on_any_message(void* to, const void* header, std::size_t header_size, void* data,
+                                     std::size_t size, const ucp_am_recv_param_t* param) noexcept;
+  ucs_status_t deliver(endpoint_state* sender, const arrival& message) noexcept;
   [[nodiscard]] endpoint_state* sender_of(const arrival& message) noexcept;
   bool receive_unnamed(const arrival& message);
   void drop_unnamed(status why) noexcept;
@@ -104,6 +129,7 @@ class worker_state final : public am_origin, public source {
   std::shared_ptr<context_state> owner_;
   int event_fd_ = -1;
   bool has_streams_;
+  bool undigested_ = false;
   bool had_endpoint_ = false;
   bool halting_ = false;
   worker_profile profile_;

@@ -106,6 +106,9 @@ class [[nodiscard]] basic_op : public Base, public awaitable<Derived> {
   Derived& self() noexcept { return static_cast<Derived&>(*this); }
 
   bool suspend(std::coroutine_handle<> caller, cancel_scope& scope) {
+    if constexpr (requires(Base& base) { base.linger(); }) {
+      if (may_linger && !rest_ && Base::linger()) return false;
+    }
     self().pin();
     if (rest_) return rest_.start(caller, scope);
     this->continuation_ = caller;

@@ -2,6 +2,7 @@
 
 #include <coroutine>
 #include <cstddef>
+#include <utility>
 
 #include "coucx/base/list.hpp"
 
@@ -38,6 +39,22 @@ class member_job final : public job {
 inline constexpr std::ptrdiff_t turn_budget = 8192;
 inline constinit thread_local std::ptrdiff_t budget_left = turn_budget;
 
+/// Whether the running code would go straight back to the loop if it suspended, so that nobody is kept
+/// waiting if it polls in the loop's place instead. See reactor::linger().
+inline constinit thread_local bool may_linger = false;
+
+/// Denies that to what is started during its lifetime, because the starter has more to do.
+class no_lingering {
+ public:
+  no_lingering() = default;
+  no_lingering(const no_lingering&) = delete;
+  no_lingering& operator=(const no_lingering&) = delete;
+  ~no_lingering() { may_linger = before_; }
+
+ private:
+  bool before_ = std::exchange(may_linger, false);
+};
+
 /// A thread's queue of jobs. UCX callbacks only add to it, so user code never runs inside UCX.
 class scheduler {
  public:
@@ -67,6 +84,8 @@ class scheduler {
   }
 
   [[nodiscard]] bool has_jobs() const noexcept { return !ready_.empty() || !next_turn_.empty(); }
+
+  [[nodiscard]] bool has_only(const job& work) const noexcept { return ready_.holds_only(work) && next_turn_.empty(); }
 
   /// Runs jobs until none is left or a budget has been spent among them.
   void run_turn();

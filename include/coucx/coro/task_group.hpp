@@ -33,6 +33,7 @@ class task_group {
     promise.group = this;
     promise.scope.requested = cancelled_;
     children_.push_back(promise);
+    const detail::no_lingering spawning;
     unstarted.frame.resume();
   }
   /// @endcond

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <atomic>
+#include <concepts>
 #include <cstdint>
 #include <memory>
 #include <mutex>
@@ -64,6 +65,9 @@ class source : public watcher, public list_hook<source> {
   /// Asks for leave to stop polling. If it is given, the source has called `watch`.
   virtual bool arm() noexcept = 0;
 
+  /// Whether a poll takes nanoseconds, and answers come within microseconds.
+  bool prompt = false;
+
  protected:
   ~source() = default;
 
@@ -119,6 +123,34 @@ class reactor final : public scheduler, public std::enable_shared_from_this<reac
     rouse();
   }
 
+  /// Polls in the loop's place until `done()`, which spares an operation on a prompt source its suspension.
+  /// It gives up after a few microseconds, or once `item` is dry and the loop has something else to do.
+  /// `poll` stands in for `item.poll()`.
+  template <std::predicate Poll, std::predicate Done>
+  [[nodiscard, gnu::always_inline]] bool linger(source& item, Poll poll, Done done) noexcept {
+    if (!may_linger || !item.prompt) return false;
+    activate(item);
+    constexpr std::ptrdiff_t patience = 512;
+    constexpr std::ptrdiff_t traffic_weight = 16;
+    bool waited = false;
+    for (std::ptrdiff_t spent = 0; spent < patience; ++spent) {
+      if (poll()) {
+        if (done()) [[likely]] {
+          if (waited) failed_spins_ = 0;
+          budget_left -= spent;
+          return true;
+        }
+        spent += traffic_weight;
+        continue;
+      }
+      if (has_jobs() || has_mail_.load(std::memory_order_relaxed) || !spinning_ || spins_to_skip_ > 0) break;
+      if (!active_.holds_only(item)) spent += poll_next_source(item);
+      waited = true;
+    }
+    may_linger = false;
+    return false;
+  }
+
   /// Stops polling `item`.
   void retire(source& item) noexcept {
     item.list_hook<source>::unlink();
@@ -143,6 +175,8 @@ class reactor final : public scheduler, public std::enable_shared_from_this<reac
   void wake() noexcept override;
   bool step();
   bool poll_sources() noexcept;
+  std::ptrdiff_t poll_next_source(const source& except) noexcept;
+  
   bool deliver_mail();
   void note_traffic() noexcept;
   void begin_spin() noexcept;

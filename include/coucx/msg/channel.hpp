@@ -199,7 +199,7 @@ class channel {
 
   /// Sends `data` as one message. It ends when the buffer is free, and waits while the peer has a window's
   /// worth unread. One above either side's limit fails with errc::message_too_large, and nothing is sent.
-  [[nodiscard]] auto send(const_buffer data) noexcept {
+  [[nodiscard]] auto send(const const_buffer& data) noexcept {
     return detail::channel_send_op<>(state_.get(), data);
   }
   /// Sends several buffers as one message.
