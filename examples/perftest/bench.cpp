@@ -60,7 +60,9 @@ struct active_messages {
 
 struct channels {
   static auto send(link& to, const const_buffer& data) { return to.channel.send(data); }
-  static auto recv(bench& /*side*/, link& from, const mutable_buffer& /*into*/) { return from.channel.recv(); }
+  static auto recv(bench& /*side*/, link& from, const mutable_buffer& /*into*/) {
+    return from.channel.recv();
+  }
 };
 
 struct pooled_channels : channels {};

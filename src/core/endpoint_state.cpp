@@ -114,30 +114,12 @@ task<> endpoint_state::until_connected() {
   if (native != nullptr) learn_transports();
 }
 
-void endpoint_state::post(am_id id, const_buffer header, const_buffer bytes, std::unique_ptr<parcel> carrier,
-                          std::uint32_t flags) noexcept {
-  parcel& sending = *carrier.release();
-  sending.owner_ = this;
-  if (native == nullptr) {
-    sending.done(state);
-    return;
-  }
-  copy_host(sending.header_.data(), header.data(), header.size());
-  ucp_request_param_t param;
-  sending.prepare(param);
-  describe_memory(param, bytes);
-  param.op_attr_mask |= UCP_OP_ATTR_FIELD_FLAGS;
-  param.flags = am_flags | flags;
-  sending.track(*this, ucp_am_send_nbx(native, id, sending.header_.data(), header.size(), bytes.data(),
-                                       bytes.size(), &param));
-}
-
 void endpoint_state::post_control(const control& header, block payload) noexcept {
   auto carrier = std::make_unique<parcel>();
   carrier->payload = std::move(payload);
   const const_buffer bytes = carrier->payload.bytes();
-  queued_control += carrier->control_cost_ = message_cost(bytes.size());
-  post(control_am_id, header.bytes(), bytes, std::move(carrier));
+  carrier->control_cost_ = message_cost(bytes.size());
+  post(control_am_id, header.bytes(), bytes, carrier);
 }
 
 void endpoint_state::return_credit(lane which, std::uint64_t credit) noexcept {
@@ -154,7 +136,9 @@ void endpoint_state::receive(ref<inbound> message) {
   }
 }
 
-[[gnu::noinline]] am_queue& endpoint_state::add_queue(am_id id) { return inbox_.add(id, *this, *worker, &worker->hub(id)); }
+[[gnu::noinline]] am_queue& endpoint_state::add_queue(am_id id) {
+  return inbox_.add(id, *this, *worker, &worker->hub(id));
+}
 
 bool endpoint_state::set_sink(am_id id, ref<am_sink> sink) {
   if (sink_for(id) != nullptr) return false;

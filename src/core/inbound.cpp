@@ -1,7 +1,5 @@
 #include "coucx/core/inbound.hpp"
 
-
-
 namespace coucx::detail {
 
 class inbound::fetcher final : public transfer, public recycled {
@@ -32,7 +30,8 @@ class inbound::fetcher final : public transfer, public recycled {
   if (descriptor_ != nullptr) release_descriptor();
   const std::size_t extra = std::size_t{copied_size_} + header_size_;
   this->~inbound();
-  extra <= small ? recycler::deallocate(this, sizeof(inbound) + small) : recycler::deallocate(this, sizeof(inbound) + extra);
+  extra <= small ? recycler::deallocate(this, sizeof(inbound) + small)
+                 : recycler::deallocate(this, sizeof(inbound) + extra);
 }
 
 void inbound::fetch(requester& from, job& then) noexcept {

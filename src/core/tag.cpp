@@ -150,8 +150,8 @@ void waiting_tag_recv::post() {
   if (pending() && owner_->poller == nullptr) abandon(owner_->state);
 }
 
-[[gnu::flatten, gnu::noinline]] void waiting_tag_recv::on_received(void* native, ucs_status_t code,
-                                                    const ucp_tag_recv_info_t& found) noexcept {
+[[gnu::flatten, gnu::noinline]] void waiting_tag_recv::on_received(
+    void* native, ucs_status_t code, const ucp_tag_recv_info_t& found) noexcept {
   note_received(*query_.worker, code, found, info_);
   if (code == UCS_ERR_CANCELED && unposting_) [[unlikely]] {
     abandon(errc::cancelled);

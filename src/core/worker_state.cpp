@@ -245,7 +245,8 @@ void worker_state::strike_off(const endpoint_state& endpoint) noexcept {
   if (sole == &endpoint) sole = nullptr;
 }
 
-[[gnu::always_inline]] inline ucs_status_t worker_state::deliver(endpoint_state* sender, const arrival& message) noexcept {
+[[gnu::always_inline]] inline ucs_status_t worker_state::deliver(endpoint_state* sender,
+                                                                 const arrival& message) noexcept {
   bool stored = false;
   try {
     stored = sender != nullptr ? sender->receive(message) : receive_unnamed(message);
@@ -256,8 +257,10 @@ void worker_state::strike_off(const endpoint_state& endpoint) noexcept {
   return message.rendezvous ? UCS_ERR_NO_MEMORY : UCS_OK;  // The sender of a rendezvous gets this status.
 }
 
-[[gnu::noinline]] ucs_status_t worker_state::on_any_message(void* to, const void* header, std::size_t header_size, void* data,
-                                          std::size_t size, const ucp_am_recv_param_t* param) noexcept {
+[[gnu::noinline]] ucs_status_t worker_state::on_any_message(void* to, const void* header,
+                                                            std::size_t header_size, void* data,
+                                                            std::size_t size,
+                                                            const ucp_am_recv_param_t* param) noexcept {
   const auto [worker, id] = *static_cast<const route*>(to);
   const auto has = [param](std::uint64_t flag) { return (param->recv_attr & flag) != 0; };
   const arrival message{id,
@@ -271,8 +274,9 @@ void worker_state::strike_off(const endpoint_state& endpoint) noexcept {
 }
 
 // The commonest kind of message gets a copy of deliver() from which the compiler drops the other cases.
-ucs_status_t worker_state::on_active_message(void* to, const void* header, std::size_t header_size, void* data,
-                                             std::size_t size, const ucp_am_recv_param_t* param) noexcept {
+ucs_status_t worker_state::on_active_message(void* to, const void* header, std::size_t header_size,
+                                             void* data, std::size_t size,
+                                             const ucp_am_recv_param_t* param) noexcept {
   const auto [worker, id] = *static_cast<const route*>(to);
   if (worker->sole == nullptr || param->recv_attr != 0 || size + header_size > inbound::small)
     return on_any_message(to, header, header_size, data, size, param);

@@ -7,9 +7,7 @@
 namespace coucx {
 
 task_group::~task_group() {
-  while (!children_.empty()) {
-    std::coroutine_handle<child_promise>::from_promise(children_.front()).destroy();
-  }
+  while (!children_.empty()) delete &children_.front();
   if (failure_ && !joining_ && std::uncaught_exceptions() == 0) {
     try {
       std::rethrow_exception(failure_);

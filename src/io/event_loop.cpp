@@ -28,6 +28,10 @@ event_loop::~event_loop() {
   reactor_->shut_down();
 }
 
+void event_loop::rethrow_later() {
+  post([failure = std::current_exception()] { std::rethrow_exception(failure); });
+}
+
 void event_loop::run_to_end(task<> main) {
   if (main_scope_ != nullptr)
     detail::raise(errc::invalid_argument, "running an event loop from inside itself");

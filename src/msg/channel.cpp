@@ -28,19 +28,37 @@ void channel_state::drop_handle() noexcept {
   post_frame(endpoint, id_, {.kind = frame::type::stop});
 }
 
+bool channel_state::refill() noexcept {
+  const auto arrived = [this] { return !receiver.idle(); };
+  if (!arrived() && may_linger && endpoint.worker->prompt) {
+    sender.flush_if_alone();
+    receiver.drop_batch();
+    if (endpoint.state.failed() || !endpoint.worker->linger(arrived)) return false;
+  }
+  return receiver.load_batch();
+}
+
 void channel_state::on_message(ref<inbound> arrived) noexcept {
   arrived->worker_pin = ref<requester>(endpoint.worker);
+  if (!arrived->header().empty() || arrived->now != inbound::stage::complete || !is_batch_size(arrived->size))
+      [[unlikely]] {
+    on_frame(std::move(arrived));
+    return;
+  }
   // Another core wrote the batch. Each length depends on the one before, so reading would miss line by line.
-  if (arrived->now == inbound::stage::complete && endpoint.same_host_transport) {
+  if (arrived->size > short_message && endpoint.same_host_transport) {
     for (std::size_t at = 0; at < std::min<std::size_t>(arrived->size, 2048); at += 64)
       __builtin_prefetch(arrived->data + at);
   }
+  receiver.on_batch(std::move(arrived));
+}
+
+[[gnu::noinline]] void channel_state::on_frame(ref<inbound> arrived) noexcept {
   const auto header = frame::parse(arrived->header(), arrived->size);
-  if (!header || (arrived->now != inbound::stage::complete && header->kind != frame::type::single))
-      [[unlikely]] {
+  if (!header || (arrived->now != inbound::stage::complete && header->kind != frame::type::single)) {
     endpoint.fail(errc::malformed);
     receiver.discard(std::move(arrived));
-  } else if (header->sequenced()) [[likely]] {
+  } else if (header->sequenced()) {
     receiver.on_sequenced(*header, std::move(arrived));
   } else if (header->kind == frame::type::ask || header->kind == frame::type::offer) {
     receiver.on_frame(*header);

@@ -14,14 +14,17 @@ frame frame_of(const inbound& arrived) noexcept {
   return header;
 }
 
-frame::type kind_of(const inbound& arrived) noexcept {
-  frame::type kind{};
-  std::memcpy(&kind, arrived.header().data(), sizeof(kind));
-  return kind;
+bool is_batch(const inbound& arrived) noexcept { return arrived.header().empty(); }
+
+std::uint32_t sequence_of(const inbound& arrived) noexcept {
+  if (!is_batch(arrived)) return frame_of(arrived).sequence;
+  batch_sequence sequence = 0;
+  std::memcpy(&sequence, arrived.data, sizeof(sequence));
+  return sequence;
 }
 
 bool is_uncopied_loan(const inbound& arrived) noexcept {
-  return arrived.size == 0 && kind_of(arrived) == frame::type::loan;
+  return arrived.size == 0 && frame_of(arrived).kind == frame::type::loan;
 }
 
 bool is_whole(const inbound& arrived) noexcept {
@@ -73,31 +76,42 @@ bool channel_receiver::take_batched(message& into) noexcept {
   return true;
 }
 
+[[gnu::always_inline]] inline void channel_receiver::return_credit_for(const inbound& taken) noexcept {
+  if (const std::uint64_t credit = window_.consumed(channel_cost(taken.size)); credit != 0) [[unlikely]]
+    post_frame(endpoint_, id_, {.kind = frame::type::credit, .first = credit});
+}
+
+[[gnu::always_inline]] inline void channel_receiver::begin_reading(ref<inbound> batch) noexcept {
+  reader_ = batch_reader({batch->data, batch->size});
+  current_ = std::move(batch);
+  return_credit_for(*current_);
+}
+
+[[gnu::noinline]] bool channel_receiver::load_queued_batch() noexcept {
+  if (ordered_.empty() || !is_batch(ordered_.front()) || ended_.failed()) return false;
+  begin_reading(inbound_queue::take(ordered_.front()));
+  return true;
+}
+
 // Moves on to the next frame, and takes its first message.
 bool channel_receiver::advance(message& into) noexcept {
   if (!reader_.at_end()) return reject(errc::malformed);
   if (ended_.failed()) return false;
   if (ordered_.empty()) ended_ = ends_with_;
   if (ordered_.empty() || !is_whole(ordered_.front())) return false;
+  if (load_batch()) return take_batched(into) || reject(errc::malformed);
 
-  auto next = inbound_queue::take(ordered_.front());
-  const frame::type kind = kind_of(*next);
-  if (kind == frame::type::end) {
-    ended_ = frame_of(*next).first != 0 ? errc::peer_lost : errc::closed;
+  current_ = inbound_queue::take(ordered_.front());
+  if (const frame header = frame_of(*current_); header.kind == frame::type::end) {
+    ended_ = header.first != 0 ? errc::peer_lost : errc::closed;
     return false;
   }
-  if (const std::uint64_t credit = window_.consumed(channel_cost(next->size)); credit != 0) {
-    post_frame(endpoint_, id_, {.kind = frame::type::credit, .first = credit});
-    if (ended_.failed()) return false;  // Sending it has failed the connection.
-  }
-  if (kind != frame::type::batch) {
-    endpoint_.count_received(next->size);
-    into = message(next->data, next->size, next);
-    return true;
-  }
-  current_ = std::move(next);
-  reader_ = batch_reader({current_->data, current_->size});
-  return take_batched(into) || reject(errc::malformed);
+  return_credit_for(*current_);
+  if (ended_.failed()) return false;  // Sending it has failed the connection.
+  const const_buffer bytes(current_->data, current_->size);
+  endpoint_.count_received(bytes.size());
+  into = message(bytes.data(), bytes.size(), std::move(current_));
+  return true;
 }
 
 bool channel_receiver::reject(status why) noexcept {
@@ -107,26 +121,38 @@ bool channel_receiver::reject(status why) noexcept {
   return false;
 }
 
+[[gnu::always_inline]] inline bool channel_receiver::admit(std::size_t size) noexcept {
+  return ended_.ok() && (window_.arrived(channel_cost(size), cap_) || reject(errc::overflow));
+}
+
+void channel_receiver::on_batch(ref<inbound> arrived) noexcept {
+  if (!admit(arrived->size)) [[unlikely]] {
+    discard(std::move(arrived));
+  } else if (sequence_of(*arrived) != next_sequence_ || !idle() || !early_.empty()) {
+    queue_in_order(std::move(arrived));
+  } else {
+    ++next_sequence_;
+    begin_reading(std::move(arrived));
+    if (!waiters_.empty()) serve();
+  }
+}
+
 void channel_receiver::on_sequenced(const frame& header, ref<inbound> arrived) noexcept {
   const std::size_t size = header.kind == frame::type::loan ? header.first : arrived->size;
-  if (header.kind != frame::type::batch && size > max_message_size_) {
-    reject(errc::message_too_large);
-  } else if (ended_.ok() && !window_.arrived(channel_cost(size), cap_)) {
-    reject(errc::overflow);
-  }
-  if (ended_.failed()) {
-    discard(std::move(arrived));
-    return;
-  }
+  if (size > max_message_size_) reject(errc::message_too_large);
+  admit(size) ? queue_in_order(std::move(arrived)) : discard(std::move(arrived));
+}
+
+void channel_receiver::queue_in_order(ref<inbound> arrived) noexcept {
   if (!is_whole(*arrived) || !early_.empty()) endpoint_.loop->post(*this);
-  if (header.sequence != next_sequence_) [[unlikely]] {
+  if (sequence_of(*arrived) != next_sequence_) [[unlikely]] {
     early_.push(std::move(arrived));
     return;
   }
   ordered_.push(std::move(arrived));
   ++next_sequence_;
   for (auto each = early_.begin(); each != early_.end();) {
-    if (frame_of(*each).sequence != next_sequence_) {
+    if (sequence_of(*each) != next_sequence_) {
       ++each;
       continue;
     }

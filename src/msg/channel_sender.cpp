@@ -22,13 +22,31 @@ struct channel_sender::loan : list_hook<>, recycled {
 };
 
 void post_frame(endpoint_state& endpoint, am_id id, const frame& header) noexcept {
-  if (endpoint.state.ok()) endpoint.post(id, header.bytes(), {}, std::make_unique<parcel>());
+  if (endpoint.state.failed()) return;
+  auto carrier = std::make_unique<parcel>();
+  endpoint.post(id, header.bytes(), {}, carrier);
 }
 
 channel_sender::channel_sender(endpoint_state& endpoint, am_id id, std::size_t max_message_size)
     : max_message_size_(max_message_size), endpoint_(endpoint), id_(id) {}
 
 channel_sender::~channel_sender() { recall_loans(errc::cancelled); }
+
+[[gnu::always_inline]] inline void channel_sender::open_batch(std::size_t first_size) {
+  const std::size_t needed = sizeof(batch_sequence) + sizeof(batch_length) + first_size;
+  if (!batch_ || batch_->payload.size() < needed) [[unlikely]]
+    renew_batch(needed);
+  const std::span<std::byte> room = batch_->payload.bytes();
+  write_ = room.data() + sizeof(batch_sequence);
+  limit_ = room.data() + room.size();
+  endpoint_.loop->post(*this);
+}
+
+[[gnu::noinline]] void channel_sender::renew_batch(std::size_t needed) {
+  auto made = std::make_unique<parcel>();
+  made->payload = block(std::max(endpoint_.segment_payload, needed));
+  batch_ = std::move(made);
+}
 
 std::byte* channel_sender::reserve_in_new_batch(std::size_t size) {
   if (size > std::min(max_batched, max_message_size_) || credit.in_use()) return nullptr;
@@ -38,24 +56,19 @@ std::byte* channel_sender::reserve_in_new_batch(std::size_t size) {
   return append(size);
 }
 
-void channel_sender::open_batch(std::size_t first_size) {
-  auto opened = std::make_unique<parcel>();
-  opened->payload = block(std::max(endpoint_.segment_payload, first_size + sizeof(batch_length)));
-  write_ = opened->payload.data();
-  limit_ = write_ + opened->payload.size();
-  batch_ = std::move(opened);
-  endpoint_.loop->post(*this);
-}
-
-void channel_sender::flush() noexcept {
-  if (!batch_) return;
-  const const_buffer bytes(batch_->payload.data(), static_cast<std::size_t>(write_ - batch_->payload.data()));
-  write_ = limit_ = nullptr;
-  calls_in_batch_ = 0;
+void channel_sender::send_batch() noexcept {
+  auto carrier = std::move(batch_);
+  std::byte* start = carrier->payload.data();
+  const auto size = static_cast<std::size_t>(std::exchange(write_, nullptr) - start);
+  const batch_sequence sequence = sequence_++;
+  std::memcpy(start, &sequence, sizeof(sequence));
+  limit_ = nullptr;
+  endpoint_.post(id_, {}, {start, size}, carrier);
+  credit.spend(channel_cost(size));
+  calls_in_batch = 0;
   unlink();
-  credit.spend(channel_cost(bytes.size()));
-  const std::array<std::uint32_t, 2> header{static_cast<std::uint32_t>(frame::type::batch), sequence_++};
-  endpoint_.post(id_, header, bytes, std::move(batch_));
+  // Storage of one shared-memory segment is kept for the next batch. A network's is too large for that.
+  if (carrier && carrier->payload.size() == default_segment_payload) batch_ = std::move(carrier);
 }
 
 task<status> channel_sender::send(std::span<const const_buffer> pieces, pooled_buffer owned) {
@@ -132,9 +145,9 @@ frame channel_sender::start_large(frame::type kind, std::size_t size) noexcept {
 task<status> channel_sender::send_by_rendezvous(std::span<const const_buffer> pieces, pooled_buffer owned) {
   const std::size_t size = total_size(pieces);
   if (owned.capacity() != 0) {
-    auto carrier = std::make_unique<pooled_parcel>(std::move(owned));
+    std::unique_ptr<parcel> carrier = std::make_unique<pooled_parcel>(std::move(owned));
     const frame header = start_large(frame::type::single, size);
-    endpoint_.post(id_, header.bytes(), pieces[0], std::move(carrier), UCP_AM_SEND_FLAG_RNDV);
+    endpoint_.post(id_, header.bytes(), pieces[0], carrier, UCP_AM_SEND_FLAG_RNDV);
     co_return endpoint_.state;
   }
   const iov_list list(pieces);

@@ -19,8 +19,8 @@ task<> read_cancellations(rpc_session& session) {
       if (session.cancelled_early.size() >= max_early) raise(errc::overflow, "reading cancellations");
       session.cancelled_early.insert(call);
     }
-    for (const suspended_handler& each : session.suspended) {
-      if (each.call == call) each.target->cancel();
+    for (running_call& each : session.suspended) {
+      if (each.id == call) each.scope.request();
     }
   }
 }
@@ -32,9 +32,13 @@ bool was_cancelled(rpc_session& session, std::uint64_t call) {
   return found;
 }
 
-task<> reject_method(rpc_session& session, std::uint64_t call) {
-  const rpc_session::admission admitted(session);
-  co_await session.send_error(call, errc::unknown_method, nullptr);
+task<> send_refusal(rpc_session& session, std::uint64_t call, errc code, std::exception_ptr failure) {
+  const running_call counted(session, call);
+  co_await session.send_error(call, code, std::move(failure));
+}
+
+task<> until_idle(rpc_session& session) {
+  while (session.running > 0) co_await session.vacancy.wait("rpc_server::serve");
 }
 
 }  // namespace
@@ -43,6 +47,14 @@ rpc_session::rpc_session(endpoint& peer, const rpc_options& options)
     : calls(open_call_channel(peer, options)),
       cancellations(peer, options.channel + 1),
       sender(calls.state()->sender) {}
+
+rpc_session::~rpc_session() {
+  while (!suspended.empty()) delete &suspended.front();
+}
+
+void rpc_session::refuse(std::uint64_t call, errc code, std::exception_ptr failure) noexcept {
+  if (!ending) replies.spawn(send_refusal(*this, call, code, std::move(failure)));
+}
 
 task<> rpc_session::send_error(std::uint64_t call, errc code, std::exception_ptr failure) {
   if (ending) co_return;
@@ -83,33 +95,47 @@ void rpc_server::add(method_id method, std::unique_ptr<detail::rpc_method> handl
   }
 }
 
-task<> rpc_server::read_calls(detail::rpc_session& session) {
-  method_id cached_id = 0;
-  detail::rpc_method* method = nullptr;
-  for (;;) {
-    while (session.running >= options_.max_concurrent) co_await session.vacancy.wait("rpc_server::serve");
-    message request = co_await session.calls.recv();
-    if (stopping_.is_set()) [[unlikely]]
-      co_return;
+// Goes on through the batch for as long as nothing stands in the way.
+void rpc_server::start_calls(detail::rpc_session& session, message first) {
+  const detail::no_lingering starting;
+  const auto start = [&](message&& request) __attribute__((always_inline)) {
     const auto header = request.pop_front<detail::rpc_header>();
     session.last_started = header.call;
     if (!session.cancelled_early.empty() && detail::was_cancelled(session, header.call)) [[unlikely]]
-      continue;
-    if (method == nullptr || header.code != cached_id) {
-      const auto found = methods_.find(cached_id = header.code);
-      method = found != methods_.end() ? found->second.get() : nullptr;
+      return;
+    if (session.last_method == nullptr || header.code != session.last_method_id) [[unlikely]] {
+      const auto found = methods_.find(session.last_method_id = header.code);
+      session.last_method = found != methods_.end() ? found->second.get() : nullptr;
     }
-    if (method != nullptr) [[likely]] {
-      session.handlers.adopt(method->run(session, header.call, std::move(request)));
+    if (session.last_method != nullptr) [[likely]] {
+      session.last_method->start(session, header.call, std::move(request));
     } else {
-      session.handlers.spawn(detail::reject_method(session, header.call));
+      session.refuse(header.call, errc::unknown_method, nullptr);
     }
+  };
+  start(std::move(first));
+  detail::channel_receiver& calls = session.calls.state()->receiver;
+  const std::byte* data = nullptr;
+  std::size_t size = 0;
+  while (session.running < options_.max_concurrent && !stopping_.is_set() &&
+         (detail::budget_left -= detail::call_weight) > 0 && calls.next_batched(data, size)) {
+    start(calls.batched(data, size));
+  }
+  if (calls.at_end_of_batch()) session.sender.keep_peer_busy();
+}
+
+task<> rpc_server::read_calls(detail::rpc_session& session) {
+  for (;;) {
+    while (session.running >= options_.max_concurrent) co_await session.vacancy.wait("rpc_server::serve");
+    message request = co_await session.calls.recv();
+    if (stopping_.is_set()) co_return;
+    start_calls(session, std::move(request));
   }
 }
 
 task<> rpc_server::serve_until_drained(detail::rpc_session& session) {
   co_await when_any(stopping_.wait(), read_calls(session));
-  while (session.running > 0) co_await session.vacancy.wait("rpc_server::serve");
+  co_await detail::until_idle(session);
 }
 
 task<> rpc_server::serve(endpoint& peer) {
@@ -118,8 +144,10 @@ task<> rpc_server::serve(endpoint& peer) {
   const auto served =
       co_await as_result(when_any(serve_until_drained(session), detail::read_cancellations(session)));
   session.ending = true;
-  session.handlers.cancel();
-  co_await shielded(session.handlers.join());
+  for (detail::running_call& each : session.suspended) each.scope.request();
+  session.replies.cancel();
+  co_await shielded(detail::until_idle(session));
+  co_await shielded(session.replies.join());
   if (!served && served.error() != errc::closed) throw error(served.error(), "serving calls from " + name);
 }
 

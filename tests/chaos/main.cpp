@@ -58,7 +58,8 @@ task<> be_client(event_loop& loop, std::uint16_t port, std::uint32_t seed, bool 
 class server {
  public:
   server(event_loop& loop, std::uint32_t seed, std::uint64_t kills, bool shared)
-      : shared_(shared ? std::optional<worker>(std::in_place, loop, ucx_) : std::nullopt),
+      : loop_(loop),
+        shared_(shared ? std::optional<worker>(std::in_place, loop, ucx_) : std::nullopt),
         door_(shared ? acceptor(*shared_, "127.0.0.1", 0) : acceptor(loop, ucx_, "127.0.0.1", 0)),
         pool_(ucx_, {.limit = 64 << 20}),
         random_(seed),
@@ -122,7 +123,9 @@ class server {
   task<> until(Condition holds, duration limit) {
     const auto deadline = clock::now() + limit.get();
     while (!holds() && clock::now() < deadline) co_await sleep_for(1ms);
-    if (!holds()) ++hangs_;
+    if (holds()) co_return;
+    ++hangs_;
+    for (const auto& line : loop_.waits()) std::cerr << "hang, while waiting for " << line << '\n';
   }
 
   process launch(bool bystander) {
@@ -181,6 +184,7 @@ class server {
     if (client.pid != 0 && --open_[client.pid] == 0) open_.erase(client.pid);
   }
 
+  event_loop& loop_;
   // A short grace, so that stops are long enough to abort connections.
   context ucx_{{.cancel_grace = 20ms}};
   std::optional<worker> shared_;

@@ -45,6 +45,33 @@ TRANSPORT_TEST(tags, every_size_arrives_whole_in_pieces_and_unannounced) {
   EXPECT_EQ(b.counters().bytes_received, a.counters().bytes_sent);
 }
 
+// A receive that polls in the loop's place also takes in what others are about to ask for.
+TRANSPORT_TEST(tags, receives_find_what_an_earlier_poll_has_brought) {
+  auto [a, b] = co_await connected();
+  channel from(a);
+  channel to(b);
+  std::mt19937 random(6);
+  std::array kinds{0, 1, 2, 3};
+  for (std::uint64_t round = 0; round < 300; ++round) {
+    std::ranges::shuffle(kinds, random);
+    for (const int kind : kinds) {
+      if (kind == 0) co_await a.tag_send(bytes_of(round), 1);
+      if (kind == 1) co_await a.stream_send(bytes_of(round));
+      if (kind == 2) co_await a.am_send(1, {}, bytes_of(round));
+      if (kind == 3) co_await from.send(bytes_of(round));
+    }
+    std::ranges::shuffle(kinds, random);
+    for (const int kind : kinds) {
+      std::uint64_t got = ~round;
+      if (kind == 0) co_await b.tag_recv(bytes_of(got), 1);
+      if (kind == 1) co_await b.stream_recv_exactly(bytes_of(got));
+      if (kind == 2) got = value_from<std::uint64_t>((co_await b.am_recv(1)).payload());
+      if (kind == 3) got = (co_await to.recv()).as<std::uint64_t>();
+      EXPECT_EQ(got, round) << kind;
+    }
+  }
+}
+
 TRANSPORT_TEST(tags, short_and_long_messages_before_and_after_the_receive) {
   auto [a, b] = co_await connected();
   for (const bool arrives_first : {false, true}) {

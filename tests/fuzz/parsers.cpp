@@ -60,11 +60,11 @@ void control_message(const_buffer input) {
 void batch(const_buffer input) {
   const auto [header, payload] = header_and_payload(input);
   const auto parsed = frame::parse(header, payload.size());
-  if (!parsed) return;
-  require(parsed->kind != frame::type::loan ||
+  require(!parsed || parsed->kind != frame::type::loan ||
           (parsed->first <= parsed->segment.size && parsed->second <= parsed->segment.size - parsed->first));
+  if (!is_batch_size(payload.size())) return;
   batch_reader reader(payload);
-  std::size_t covered = 0;
+  std::size_t covered = sizeof(batch_sequence);
   const std::byte* data = nullptr;
   for (std::size_t size = 0; reader.next(data, size); covered += size) {
     covered += sizeof(batch_length);

@@ -153,14 +153,12 @@ TRANSPORT_TEST(channels, limits_and_misuse_give_errors_and_lose_nothing) {
 TRANSPORT_TEST(channels, frames_that_lanes_reorder_are_put_back_in_order) {
   auto [a, b] = co_await connected();
   channel in(b);
-  for (const std::uint32_t sequence : {2U, 0U, 3U, 1U}) {
+  for (const std::uint8_t sequence : std::array<std::uint8_t, 4>{2, 0, 3, 1}) {
     auto carrier = std::make_unique<detail::parcel>();
-    carrier->payload = detail::block(3);
-    std::ranges::copy(std::array{std::byte{1}, std::byte{0}, static_cast<std::byte>(sequence)},
-                      carrier->payload.data());
-    const const_buffer batch = carrier->payload.bytes();
-    const detail::frame header{.sequence = sequence};
-    a.state().post(detail::first_channel_am_id, header.bytes(), batch, std::move(carrier));
+    carrier->payload = detail::block(7);
+    const std::array<std::uint8_t, 7> batch{sequence, 0, 0, 0, 1, 0, sequence};
+    std::memcpy(carrier->payload.data(), batch.data(), batch.size());
+    a.state().post(detail::first_channel_am_id, {}, carrier->payload.bytes(), carrier);
   }
   for (std::uint8_t i = 0; i < 4; ++i) {
     const auto got = co_await in.recv();

@@ -54,7 +54,9 @@ inline constinit thread_local recycler this_recycler;
 /// Makes a class, or a promise's coroutine frame, allocate from the recycler.
 struct recycled {
   [[gnu::always_inline]] static void* operator new(std::size_t size) { return recycler::allocate(size); }
-  [[gnu::always_inline]] static void operator delete(void* block, std::size_t size) noexcept { recycler::deallocate(block, size); }
+  [[gnu::always_inline]] static void operator delete(void* block, std::size_t size) noexcept {
+    recycler::deallocate(block, size);
+  }
 };
 
 /// Uninitialised bytes from the recycler.

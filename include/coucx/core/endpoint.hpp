@@ -127,11 +127,13 @@ class endpoint : public tag_receiver<endpoint> {
 
   /// Writes `data` at `offset`. When it ends the bytes are in the peer's memory, except on the native
   /// path, where that takes a flush().
-  [[nodiscard]] auto put(const const_buffer& data, const remote_memory& target, std::size_t offset = 0) noexcept {
+  [[nodiscard]] auto put(const const_buffer& data, const remote_memory& target,
+                         std::size_t offset = 0) noexcept {
     return detail::rma_op(state_.get(), data, target, offset);
   }
   /// Fills `into` from `offset`.
-  [[nodiscard]] auto get(const mutable_buffer& into, const remote_memory& source, std::size_t offset = 0) noexcept {
+  [[nodiscard]] auto get(const mutable_buffer& into, const remote_memory& source,
+                         std::size_t offset = 0) noexcept {
     return detail::rma_op(state_.get(), into, source, offset);
   }
   /// Writes `data` at `offset`, then sends an empty message with `tag`. Whoever receives that sees the bytes.

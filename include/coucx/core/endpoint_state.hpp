@@ -119,9 +119,26 @@ class endpoint_state final : public am_origin {
     counters.bytes_received += size;
   }
 
-  /// Sends `bytes`, which `carrier` must keep alive. Safe inside UCX's handler.
-  void post(am_id id, const_buffer header, const_buffer bytes, std::unique_ptr<parcel> carrier,
-            std::uint32_t flags = UCP_AM_SEND_FLAG_EAGER) noexcept;
+  /// Sends `bytes`, which `carrier` must keep alive, and takes that over if UCX is not done with them at
+  /// once. Safe inside UCX's handler.
+  [[gnu::always_inline]] void post(am_id id, const_buffer header, const_buffer bytes,
+                                   std::unique_ptr<parcel>& carrier,
+                                   std::uint32_t flags = UCP_AM_SEND_FLAG_EAGER) noexcept {
+    if (native == nullptr) [[unlikely]]
+      return;
+    copy_host(carrier->header_.data(), header.data(), header.size());
+    ucp_request_param_t param;
+    carrier->prepare(param);
+    describe_memory(param, bytes);
+    param.op_attr_mask |= UCP_OP_ATTR_FIELD_FLAGS;
+    param.flags = am_flags | flags;
+    void* returned = ucp_am_send_nbx(native, id, carrier->header_.data(), header.size(), bytes.data(),
+                                     bytes.size(), &param);
+    if (returned == nullptr) [[likely]]
+      return;
+    queued_control += carrier->control_cost_;
+    carrier.release()->track(*this, returned);
+  }
   void post_control(const control& header, block payload = {}) noexcept;
 
   /// These run inside UCX's handler, or just after progress. `receive` tells whether it made an inbound.
@@ -193,7 +210,8 @@ class endpoint_state final : public am_origin {
   }
   [[gnu::always_inline]] void enqueue(am_queue& into, ref<inbound> message) noexcept {
     window& unread = message->id <= max_am_id ? incoming(lane::am) : unopened_channels_;
-    if (!unread.arrived(message_cost(message->size, message->header().size()), cap())) [[unlikely]] fail(errc::overflow);
+    if (!unread.arrived(message_cost(message->size, message->header().size()), cap())) [[unlikely]]
+      fail(errc::overflow);
     into.push(std::move(message));
   }
   am_queue& add_queue(am_id id);

@@ -38,7 +38,8 @@ class inbound final : public counted, public list_hook<inbound> {
   [[nodiscard, gnu::always_inline]] static ref<inbound> make(ucp_worker_h worker, const arrival& message) {
     const std::size_t copied = message.kept() ? 0 : message.size;
     const std::size_t extra = copied + message.header.size();
-    void* memory = extra <= small ? recycler::allocate(sizeof(inbound) + small) : recycler::allocate(sizeof(inbound) + extra);
+    void* memory = extra <= small ? recycler::allocate(sizeof(inbound) + small)
+                                  : recycler::allocate(sizeof(inbound) + extra);
     ref made(new (memory) inbound(worker, message, copied));
     auto* tail = static_cast<std::byte*>(memory) + sizeof(inbound);
     copy_host(tail, static_cast<const std::byte*>(message.data), copied);

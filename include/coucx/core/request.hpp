@@ -147,7 +147,9 @@ class request : public waiter, public transfer {
 
   void pin() noexcept { pinned_ = ref<requester>(owner_); }
   /// Tells whether the operation has ended without suspending after all.
-  [[nodiscard]] bool linger() noexcept { return owner_->linger([this] { return !pending(); }); }
+  [[nodiscard]] bool linger() noexcept {
+    return owner_->linger([this] { return !pending(); });
+  }
   [[nodiscard]] std::string_view peer() const noexcept {
     return owner_ != nullptr ? std::string_view(owner_->label) : std::string_view();
   }

@@ -104,7 +104,11 @@ class waiting_tag_recv final : public basic_op<waiting_tag_recv, tag_info, reque
 class tag_recv_op final : public quick_op<tag_recv_op, waiting_tag_recv> {
  public:
   tag_recv_op(const tag_query& query, const mutable_buffer& into) noexcept
-      : from_one_peer_(query.from_one_peer), worker_(query.worker), tag_(query.tag), mask_(query.mask), into_(into) {}
+      : from_one_peer_(query.from_one_peer),
+        worker_(query.worker),
+        tag_(query.tag),
+        mask_(query.mask),
+        into_(into) {}
   tag_recv_op(tag_recv_op&& other) noexcept : tag_recv_op(other.query(), other.into_) {}
 
   [[gnu::always_inline]] bool attempt() noexcept {
@@ -124,7 +128,9 @@ class tag_recv_op final : public quick_op<tag_recv_op, waiting_tag_recv> {
     return true;
   }
 
-  waiting_tag_recv make_full() const noexcept { return {query(), into_, nullptr, posted_ ? returned_ : nullptr}; }
+  waiting_tag_recv make_full() const noexcept {
+    return {query(), into_, nullptr, posted_ ? returned_ : nullptr};
+  }
   [[nodiscard]] tag_info value() const noexcept { return {size_, sender_tag_}; }
   [[nodiscard]] std::ptrdiff_t weight() const noexcept { return transfer_weight(size_); }
 
@@ -142,7 +148,8 @@ class tag_recv_op final : public quick_op<tag_recv_op, waiting_tag_recv> {
   tag_t tag_;
   tag_t mask_;
   mutable_buffer into_;
-  // These are written before they are read. The first two lie apart, or they would be read in one wide load, which stalls.
+  // These are written before they are read. The first two lie apart, or they would be read in one wide load,
+  // which stalls.
   std::size_t size_;
   ucs_status_ptr_t returned_;
   tag_t sender_tag_;

@@ -75,7 +75,7 @@ class worker_state final : public am_origin, public source {
   ucp_worker_h native = nullptr;
   const bool one_peer;
   const bool receives_tags;
-  endpoint_state* sole = nullptr;  // The endpoint of a worker for one peer, until that has ended.
+  endpoint_state* sole = nullptr;        // The endpoint of a worker for one peer, until that has ended.
   endpoint_state* tag_sender = nullptr;  // `sole`, until that fails, if tags can be received.
   std::size_t max_am_header = 0;
   bool uses_rdma = false;
@@ -103,7 +103,8 @@ class worker_state final : public am_origin, public source {
   [[gnu::always_inline]] bool progress() noexcept {
     if (undigested_) digest();
     if (ucp_worker_progress(native) == 0) return false;
-    if (ucx_pool_exhausted) [[unlikely]] starve();
+    if (ucx_pool_exhausted) [[unlikely]]
+      starve();
     return undigested_ = true;
   }
   void starve() noexcept;

@@ -85,7 +85,9 @@ class scheduler {
 
   [[nodiscard]] bool has_jobs() const noexcept { return !ready_.empty() || !next_turn_.empty(); }
 
-  [[nodiscard]] bool has_only(const job& work) const noexcept { return ready_.holds_only(work) && next_turn_.empty(); }
+  [[nodiscard]] bool has_only(const job& work) const noexcept {
+    return ready_.holds_only(work) && next_turn_.empty();
+  }
 
   /// Runs jobs until none is left or a budget has been spent among them.
   void run_turn();

@@ -5,8 +5,22 @@
 #include <variant>
 
 #include "coucx/coro/operation.hpp"
+#include "coucx/coro/resumption.hpp"
 
 namespace coucx {
+namespace detail {
+
+template <operation Op>
+[[gnu::always_inline]] inline auto value_or_monostate(Op& ended) {
+  if constexpr (std::is_void_v<value_of<Op>>) {
+    ended.await_resume();
+    return std::monostate();
+  } else {
+    return ended.await_resume();
+  }
+}
+
+}  // namespace detail
 
 /// Owns operations that run concurrently on this thread.
 ///
@@ -19,25 +33,8 @@ namespace coucx {
 /// @ingroup tasks
 class task_group {
   class join_op;
-  struct child_promise;
 
  public:
-  /// @cond
-  /// A coroutine that is a child itself, which saves the frame that spawn() wraps around an operation.
-  struct child {
-    using promise_type = child_promise;
-    std::coroutine_handle<child_promise> frame;
-  };
-  void adopt(child unstarted) noexcept {
-    child_promise& promise = unstarted.frame.promise();
-    promise.group = this;
-    promise.scope.requested = cancelled_;
-    children_.push_back(promise);
-    const detail::no_lingering spawning;
-    unstarted.frame.resume();
-  }
-  /// @endcond
-
   task_group() = default;
   task_group(const task_group&) = delete;
   task_group& operator=(const task_group&) = delete;
@@ -46,13 +43,13 @@ class task_group {
   /// Starts `op` now, and returns once it first suspends or ends. Its value is dropped.
   template <operation Op>
   void spawn(Op op) {
-    spawn(std::move(op), [](auto&& /*value*/) {});
+    (new child<Op, drop_value>(*this, std::move(op), {}))->start();
   }
 
   /// Like spawn(Op), and passes the value to `sink`; `std::monostate` stands for void.
   template <operation Op, class Sink>
   void spawn(Op op, Sink sink) {
-    adopt(run_child(std::move(op), std::move(sink)));
+    (new child<Op, Sink>(*this, std::move(op), std::move(sink)))->start();
   }
 
   /// Cancels every child, including those spawned before the next join() ends.
@@ -66,21 +63,52 @@ class task_group {
   [[nodiscard]] bool empty() const noexcept { return children_.empty(); }
 
  private:
-  struct child_promise : detail::recycled, detail::list_hook<> {
-    child_promise() = default;
-    ~child_promise() {
-      unlink();
-      if (group != nullptr && group->empty()) group->emptied_.notify_all();
+  struct member : detail::recycled, detail::list_hook<> {
+    explicit member(task_group& owner) noexcept : group(owner) {
+      scope.requested = owner.cancelled_;
+      owner.children_.push_back(*this);
     }
-    child get_return_object() noexcept { return {std::coroutine_handle<child_promise>::from_promise(*this)}; }
-    static std::suspend_always initial_suspend() noexcept { return {}; }
-    static std::suspend_never final_suspend() noexcept { return {}; }
-    static void return_void() noexcept {}
-    void unhandled_exception() const noexcept { group->record_failure(); }
-    detail::cancel_scope& coucx_scope() noexcept { return scope; }
+    member(const member&) = delete;
+    virtual ~member() {
+      unlink();
+      if (group.empty()) group.emptied_.notify_all();
+    }
 
+    task_group& group;
     detail::cancel_scope scope;
-    task_group* group = nullptr;
+  };
+
+  struct drop_value {
+    void operator()(auto&& /*value*/) const noexcept {}
+  };
+
+  /// Deletes itself when its operation has ended.
+  template <operation Op, class Sink>
+  struct child final : member, detail::resumption<child<Op, Sink>> {
+    child(task_group& owner, Op&& work, Sink&& taker)
+        : member(owner), op(std::move(work)), sink(std::move(taker)) {}
+
+    void start() noexcept {
+      const detail::no_lingering spawning;
+      end_unless([this] { return op.start(this->handle(), scope); });
+    }
+    void resumed() noexcept {
+      const detail::no_lingering ending;
+      end_unless([] { return false; });
+    }
+
+    [[gnu::always_inline]] void end_unless(auto suspends) noexcept {
+      try {
+        if (suspends()) return;
+        sink(detail::value_or_monostate(op));
+      } catch (...) {
+        group.record_failure();
+      }
+      delete this;
+    }
+
+    Op op;
+    [[no_unique_address]] Sink sink;
   };
 
   class join_op : public detail::awaitable<join_op>, detail::cancellable {
@@ -102,19 +130,9 @@ class task_group {
     bool cancelled_ = false;
   };
 
-  template <operation Op, class Sink>
-  static child run_child(Op op, Sink sink) {
-    if constexpr (std::is_void_v<value_of<Op>>) {
-      co_await op;
-      sink(std::monostate());
-    } else {
-      sink(co_await op);
-    }
-  }
-
   void record_failure() noexcept;
 
-  detail::list<child_promise> children_;
+  detail::list<member> children_;
   detail::wait_list emptied_;
   std::exception_ptr failure_;
   bool cancelled_ = false;

@@ -58,7 +58,7 @@ class event_loop {
   void spawn(Op op, Callback done) {
     if (!reactor_->owned_by_caller()) [[unlikely]]
       reactor_->bind();
-    spawned_->spawn(report(as_result(std::move(op)), std::move(done)));
+    spawned_->spawn(reporting<Op, Callback>(*this, std::move(op), std::move(done)));
   }
 
   /// A descriptor that is readable whenever poll() has work, timers included.
@@ -89,15 +89,40 @@ class event_loop {
     value.emplace(co_await op);
   }
 
+  /// Hands an operation's result to a callback, and any other exception to the loop.
   template <class Op, class Callback>
-  task<> report(Op op, Callback done) {
-    try {
-      done(co_await op);
-    } catch (...) {
-      post([failure = std::current_exception()] { std::rethrow_exception(failure); });
-    }
-  }
+  class reporting {
+   public:
+    reporting(event_loop& loop, Op&& op, Callback&& done)
+        : loop_(&loop), op_(std::move(op)), done_(std::move(done)) {}
 
+    bool start(std::coroutine_handle<> caller, detail::cancel_scope& scope) {
+      try {
+        return op_.start(caller, scope);
+      } catch (...) {
+        std::exchange(loop_, nullptr)->rethrow_later();
+        return false;
+      }
+    }
+    void await_resume() {
+      try {
+        if (loop_ != nullptr) done_(op_.outcome());
+      } catch (...) {
+        loop_->rethrow_later();
+      }
+    }
+    result<> outcome() {
+      return detail::success_of([this] { await_resume(); });
+    }
+
+   private:
+    event_loop* loop_;  // Null if the operation could not start.
+    Op op_;
+    Callback done_;
+  };
+
+  /// Has run() or poll() throw the exception that is being handled.
+  void rethrow_later();
   void run_to_end(task<> main);
   task<> serve();
 

@@ -134,12 +134,13 @@ class reactor final : public scheduler, public std::enable_shared_from_this<reac
     constexpr std::ptrdiff_t traffic_weight = 16;
     bool waited = false;
     for (std::ptrdiff_t spent = 0; spent < patience; ++spent) {
-      if (poll()) {
-        if (done()) [[likely]] {
-          if (waited) failed_spins_ = 0;
-          budget_left -= spent;
-          return true;
-        }
+      const bool traffic = poll();
+      if (done()) {  // Even a poll without traffic can end an operation.
+        if (waited) failed_spins_ = 0;
+        budget_left -= spent;
+        return true;
+      }
+      if (traffic) {
         spent += traffic_weight;
         continue;
       }
@@ -176,7 +177,7 @@ class reactor final : public scheduler, public std::enable_shared_from_this<reac
   bool step();
   bool poll_sources() noexcept;
   std::ptrdiff_t poll_next_source(const source& except) noexcept;
-  
+
   bool deliver_mail();
   void note_traffic() noexcept;
   void begin_spin() noexcept;

@@ -30,12 +30,19 @@ class channel_state final : public am_sink, attachment {
   void open();
   void drop_handle() noexcept;
 
+  /// Steps to the next message, if it is in a batch and that takes no suspending.
+  [[gnu::always_inline]] bool next_batched(const std::byte*& data, std::size_t& size) noexcept {
+    return receiver.next_batched(data, size) || (refill() && receiver.next_batched(data, size));
+  }
+
   endpoint_state& endpoint;
   channel_sender sender;
   channel_receiver receiver;
 
  private:
+  [[nodiscard]] bool refill() noexcept;
   void on_message(ref<inbound> arrived) noexcept override;
+  void on_frame(ref<inbound> arrived) noexcept;
   void on_failure() noexcept override;
   void on_teardown() noexcept override;
   void flush() noexcept override { sender.flush(); }
@@ -151,7 +158,7 @@ class channel_recv_op final : public quick_op<channel_recv_op, waiting_channel_r
     if (channel_ == nullptr) [[unlikely]]
       return false;
     channel_->endpoint.check_thread();
-    return channel_->receiver.next_batched(data_, size_);
+    return channel_->next_batched(data_, size_);
   }
 
   waiting_channel_recv make_full() const noexcept { return waiting_channel_recv(channel_); }

@@ -30,12 +30,22 @@ class channel_receiver final : job {
     return {data, size, current_};
   }
 
+  /// Moves on to the next batch, if it has come and this one has been read. Tells whether there is one to
+  /// read.
+  [[nodiscard]] bool load_batch() noexcept { return !reader_.at_end() || load_queued_batch(); }
+  /// Lets go of a batch that has been read, so that this need not be done when the next is awaited.
+  void drop_batch() noexcept { current_ = {}; }
+  [[nodiscard]] bool at_end_of_batch() const noexcept { return reader_.at_end(); }
+  /// Whether nothing is unread.
+  [[nodiscard]] bool idle() const noexcept { return reader_.at_end() && ordered_.empty(); }
+
   /// Grants the peer its window.
   void open() noexcept;
   /// Finishes `receiver`, or makes it wait.
   void receive(message_waiter& receiver) noexcept;
 
   /// These run inside UCX's handler.
+  void on_batch(ref<inbound> arrived) noexcept;
   void on_frame(const frame& header) noexcept;
   void on_sequenced(const frame& header, ref<inbound> arrived) noexcept;
   void discard(ref<inbound> arrived) noexcept;
@@ -53,6 +63,12 @@ class channel_receiver final : job {
   void serve() noexcept;
   /// Fails the connection. Always gives false.
   bool reject(status why) noexcept;
+  /// Charges an arrival to the window. False if nothing more is taken.
+  [[nodiscard]] bool admit(std::size_t size) noexcept;
+  void queue_in_order(ref<inbound> arrived) noexcept;
+  void return_credit_for(const inbound& taken) noexcept;
+  bool load_queued_batch() noexcept;
+  void begin_reading(ref<inbound> batch) noexcept;
   bool take_batched(message& into) noexcept;
   bool advance(message& into) noexcept;
   void run() override;

@@ -27,17 +27,22 @@ class channel_sender final : job {
     return append(size);
   }
 
-  /// For calls and replies: sends the batch every so many, so that both sides work at once instead of
-  /// in turns. Over a network, each batch costs too much for that.
-  [[gnu::always_inline]] void keep_peer_busy() noexcept {
-    if (++calls_in_batch_ == 16 && endpoint_.same_host_transport) [[unlikely]]
-      flush();
+  /// For calls and replies: sends the batch early, so that both sides work at once instead of in turns.
+  /// Over a network, each batch costs too much for that.
+  void keep_peer_busy() noexcept {
+    if (endpoint_.same_host_transport) flush();
   }
 
   /// The general send. `owned`, unless it is empty, is the only piece, and need not be waited for.
   task<status> send(std::span<const const_buffer> pieces, pooled_buffer owned = {});
   task<status> shut_down();
-  void flush() noexcept;
+  void flush() noexcept {
+    if (write_ != nullptr) send_batch();
+  }
+  /// Sends the batch if that is all that the loop would do next.
+  void flush_if_alone() noexcept {
+    if (endpoint_.loop->has_only(*this)) flush();
+  }
   /// Sends what was accepted and the end of the stream, and fails senders that are waiting.
   void finish(status why, bool failed) noexcept;
 
@@ -48,6 +53,7 @@ class channel_sender final : job {
   [[nodiscard]] bool has_loans() const noexcept { return !loans_.empty(); }
 
   flow credit;
+  std::size_t calls_in_batch = 0;  // Counted by an RPC client.
 
  private:
   struct loan;
@@ -63,6 +69,8 @@ class channel_sender final : job {
 
   std::byte* reserve_in_new_batch(std::size_t size);
   void open_batch(std::size_t first_size);
+  void renew_batch(std::size_t needed);
+  void send_batch() noexcept;
   void run() override { flush(); }
 
   [[nodiscard]] bool can_lend(const_buffer bytes) noexcept;
@@ -71,14 +79,13 @@ class channel_sender final : job {
   task<status> lend(const_buffer bytes, pooled_buffer owned);
   task<status> send_by_rendezvous(std::span<const const_buffer> pieces, pooled_buffer owned);
 
-  std::byte* write_ = nullptr;
+  std::byte* write_ = nullptr;  // Null unless a batch is open.
   std::byte* limit_ = nullptr;
   std::size_t max_message_size_;
   endpoint_state& endpoint_;
   const am_id id_;
   std::unique_ptr<parcel> batch_;
   std::uint32_t sequence_ = 0;
-  std::uint32_t calls_in_batch_ = 0;
   std::size_t peer_window_ = 0;  // Zero until the peer has opened the channel.
   bool asked_ = false;
   bool may_exceed_window_ = false;

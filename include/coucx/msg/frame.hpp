@@ -9,11 +9,12 @@
 
 namespace coucx::detail {
 
-/// The header of every active message on a channel's id. It is cut short after the last field in use.
+/// The header of every active message on a channel's id but a batch. It is cut short after the last field in
+/// use.
 struct frame {
   enum class type : std::uint32_t {
     // These carry a sequence number, since several lanes may reorder them.
-    batch,   // payload: messages, each after a 16-bit length
+
     single,  // payload: one large message
     loan,    // One large message for the receiver to copy. first: its size; second: its offset in `segment`
     end,     // first: whether the sender failed
@@ -28,7 +29,7 @@ struct frame {
     repaid,  // The oldest loan has been copied.
   };
 
-  type kind = type::batch;
+  type kind = type::single;
   std::uint32_t sequence = 0;
   std::uint64_t first = 0;
   std::uint64_t second = 0;
@@ -37,7 +38,7 @@ struct frame {
   [[nodiscard]] bool sequenced() const noexcept { return kind <= type::end; }
 
   [[nodiscard]] const_buffer bytes() const noexcept {
-    if (kind <= type::single) return {this, offsetof(frame, first)};
+    if (kind == type::single) return {this, offsetof(frame, first)};
     return {this, segment.inode != 0 ? sizeof(frame) : offsetof(frame, segment)};
   }
 
@@ -45,7 +46,13 @@ struct frame {
   [[nodiscard]] static std::optional<frame> parse(const_buffer header, std::size_t payload_size) noexcept;
 };
 
+/// A batch has no header. Its payload is a sequence number, and then messages, each after its length.
+using batch_sequence = std::uint32_t;
 using batch_length = std::uint16_t;
+
+[[nodiscard]] constexpr bool is_batch_size(std::size_t size) noexcept {
+  return size > sizeof(batch_sequence) && size < rendezvous_threshold;
+}
 
 /// The largest message that travels in a batch.
 inline constexpr std::size_t max_batched = rendezvous_threshold - 64;
@@ -58,8 +65,9 @@ inline constexpr std::size_t max_batched = rendezvous_threshold - 64;
 class batch_reader {
  public:
   batch_reader() = default;
+  /// The size must have passed is_batch_size().
   explicit batch_reader(const_buffer batch) noexcept
-      : next_(batch.data()), end_(batch.data() + batch.size()) {}
+      : next_(batch.data() + sizeof(batch_sequence)), end_(batch.data() + batch.size()) {}
 
   /// False at the end, and where the batch is damaged.
   [[gnu::always_inline]] bool next(const std::byte*& data, std::size_t& size) noexcept {

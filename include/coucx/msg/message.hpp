@@ -53,7 +53,7 @@ class message {
 
   /// Takes a `T` off the front, such as a header. Throws errc::malformed if the message is too short.
   template <detail::plain_data T>
-  T pop_front() {
+  [[gnu::always_inline]] T pop_front() {
     const T value = value_from<T>({data_, std::min(size_, sizeof(T))});
     data_ += sizeof(T);
     size_ -= sizeof(T);

@@ -11,31 +11,15 @@
 namespace coucx {
 namespace detail {
 
-/// A handler that has suspended, and that the client may therefore cancel.
-struct suspended_handler : list_hook<suspended_handler> {
-  std::uint64_t call = 0;
-  cancellable* target = nullptr;
-};
+class rpc_method;
+class running_call;
 
 /// The server's side of one connection.
 struct rpc_session {
-  /// Counts a call against the limit until its reply has been sent.
-  class admission {
-   public:
-    explicit admission(rpc_session& session) noexcept : session_(session) { ++session.running; }
-    admission(const admission&) = delete;
-    admission& operator=(const admission&) = delete;
-    ~admission() {
-      --session_.running;
-      session_.vacancy.notify_all();
-    }
-
-   private:
-    rpc_session& session_;
-  };
-
   rpc_session(endpoint& peer, const rpc_options& options);
+  ~rpc_session();
   /// Sends an error reply. `failure` is what a handler threw, or null.
+  void refuse(std::uint64_t call, errc code, std::exception_ptr failure) noexcept;
   task<> send_error(std::uint64_t call, errc code, std::exception_ptr failure);
   /// Sends a reply that did not fit the batch.
   task<> send_reply(std::uint64_t call, const_buffer payload);
@@ -46,33 +30,35 @@ struct rpc_session {
   std::size_t running = 0;
   bool ending = false;  // Calls that fail from now on are not answered: the client is about to see the end.
   wait_list vacancy;
-  list<suspended_handler, suspended_handler> suspended;
+  list<running_call> suspended;  // Owned. The client may cancel them.
   std::uint64_t last_started = 0;
+  rpc_method* last_method = nullptr;
+  method_id last_method_id = 0;
   std::set<std::uint64_t> cancelled_early;
-  task_group handlers;
+  task_group replies;
 };
 
-template <operation Op>
-class handler_op final : public scoped_op<handler_op<Op>, Op>, suspended_handler {
+/// A call that counts against the limit, until its reply has been sent.
+class running_call : public recycled, public list_hook<> {
  public:
-  handler_op(rpc_session& session, std::uint64_t id, Op&& op)
-      : scoped_op<handler_op, Op>(std::move(op)), session_(&session) {
-    call = id;
+  running_call(rpc_session& server, std::uint64_t call) noexcept : session(server), id(call) {
+    ++session.running;
   }
-  void on_suspend() noexcept {
-    target = this;
-    session_->suspended.push_back(*this);
+  running_call(const running_call&) = delete;
+  [[gnu::always_inline]] virtual ~running_call() {
+    --session.running;
+    session.vacancy.notify_all();
   }
-  void on_resume() noexcept { unlink(); }
 
- private:
-  rpc_session* session_;
+  rpc_session& session;
+  const std::uint64_t id;
+  cancel_scope scope;
 };
 
 class rpc_method {
  public:
   virtual ~rpc_method() = default;
-  virtual task_group::child run(rpc_session& session, std::uint64_t call, message request) = 0;
+  virtual void start(rpc_session& session, std::uint64_t call, message&& request) noexcept = 0;
 };
 
 template <class T>
@@ -83,32 +69,57 @@ concept handler_for =
     std::invocable<Handler&, Request> && operation<std::invoke_result_t<Handler&, Request>> &&
     reply_value<value_of<std::invoke_result_t<Handler&, Request>>>;
 
+/// A call with its handler's operation. One that completes inline needs no frame but the handler's own.
 template <class Request, class Handler>
-class typed_method final : public rpc_method {
- public:
-  explicit typed_method(Handler handler) : handler_(std::move(handler)) {}
+class typed_call final : public running_call, public resumption<typed_call<Request, Handler>> {
+  using handling = std::invoke_result_t<Handler&, Request>;
+  using owner = std::unique_ptr<typed_call>;
 
-  task_group::child run(rpc_session& session, std::uint64_t call, message request) override {
-    const rpc_session::admission admitted(session);
-    std::exception_ptr failure;
-    try {
-      auto argument = decode(request);  // Named, so that a handler may take it by reference.
-      if constexpr (std::is_void_v<value_of<std::invoke_result_t<Handler&, Request>>>) {
-        co_await handler_op(session, call, handler_(std::move(argument)));
-        if (!try_send(session.sender, {call, 0}, {})) co_await session.send_reply(call, {});
-      } else {
-        const auto reply = co_await handler_op(session, call, handler_(std::move(argument)));
-        if (!try_send(session.sender, {call, 0}, encode(reply)))
-          co_await session.send_reply(call, encode(reply));
-      }
-      co_return;
-    } catch (...) {
-      failure = std::current_exception();
+ public:
+  [[gnu::always_inline]] typed_call(rpc_session& server, std::uint64_t call, Handler& handler,
+                                    message& request)
+      : running_call(server, call), argument_(decode(request)), op_(handler(std::move(argument_))) {}
+
+  [[gnu::always_inline]] static void start(owner self) {
+    if (self->op_.start(self->handle(), self->scope)) {
+      self->session.suspended.push_back(*self);
+      std::ignore = self.release();
+    } else {
+      answer(std::move(self));
     }
-    co_await session.send_error(call, errc::handler_failed, failure);
+  }
+
+  void resumed() noexcept {
+    rpc_session& server = session;
+    const std::uint64_t call = id;
+    unlink();
+    try {
+      answer(owner(this));
+    } catch (...) {
+      server.refuse(call, errc::handler_failed, std::current_exception());
+    }
   }
 
  private:
+  [[gnu::always_inline]] static void answer(owner self) {
+    auto reply = value_or_monostate(self->op_);
+    if (try_send(self->session.sender, {self->id, 0}, encode(reply))) [[likely]]
+      return;
+    defer(std::move(self), std::move(reply));
+  }
+
+  template <class Reply>
+  [[gnu::noinline]] static void defer(owner self, Reply reply) {
+    task_group& replies = self->session.replies;
+    replies.spawn(answer_later(std::move(self), std::move(reply)));
+  }
+
+  /// The reply may be a view of the request, which `self` keeps.
+  template <class Reply>
+  static task<> answer_later(owner self, Reply reply) {
+    co_await self->session.send_reply(self->id, encode(reply));
+  }
+
   static Request decode(message& request) {
     if constexpr (std::is_same_v<Request, message>) {
       return std::move(request);
@@ -119,13 +130,35 @@ class typed_method final : public rpc_method {
 
   template <class Reply>
   static const_buffer encode(const Reply& reply) noexcept {
-    if constexpr (std::convertible_to<const Reply&, const_buffer>) {
+    if constexpr (std::is_void_v<value_of<handling>>) {
+      return {};
+    } else if constexpr (std::convertible_to<const Reply&, const_buffer>) {
       return reply;
     } else {
       return bytes_of(reply);
     }
   }
 
+  Request argument_;  // Kept, so that a handler may take it by reference.
+  handling op_;
+};
+
+template <class Request, class Handler>
+class typed_method final : public rpc_method {
+ public:
+  explicit typed_method(Handler handler) : handler_(std::move(handler)) {}
+
+  [[gnu::flatten]] void start(rpc_session& session, std::uint64_t call, message&& request) noexcept override {
+    using running = typed_call<Request, Handler>;
+
+    try {
+      running::start(std::make_unique<running>(session, call, handler_, request));
+    } catch (...) {
+      session.refuse(call, errc::handler_failed, std::current_exception());
+    }
+  }
+
+ private:
   Handler handler_;
 };
 
@@ -163,6 +196,7 @@ class rpc_server {
 
  private:
   void add(method_id method, std::unique_ptr<detail::rpc_method> handler);
+  void start_calls(detail::rpc_session& session, message first);
   task<> read_calls(detail::rpc_session& session);
   task<> serve_until_drained(detail::rpc_session& session);
   task<> serve_and_close(endpoint peer);

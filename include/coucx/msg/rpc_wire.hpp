@@ -29,6 +29,9 @@ struct [[gnu::packed]] rpc_header {
   std::uint32_t code;  // The method; in a reply, zero or an errc, and then the payload is text.
 };
 
+/// The share of the turn's budget that a call uses, on either side.
+inline constexpr std::ptrdiff_t call_weight = 4;
+
 /// Adds a call or a reply to the batch, if that can be done now.
 [[gnu::always_inline]] inline bool try_send(channel_sender& sender, rpc_header header, const_buffer payload) {
   std::byte* place = payload.on_host() ? sender.reserve(sizeof(header) + payload.size()) : nullptr;
@@ -36,7 +39,7 @@ struct [[gnu::packed]] rpc_header {
     return false;
   std::memcpy(place, &header, sizeof(header));
   copy_host(place + sizeof(header), payload.data(), payload.size());
-  sender.keep_peer_busy();
+
   return true;
 }
 
