@@ -101,8 +101,7 @@ config& config::load(const std::string& path) {
 std::optional<std::string> config::get(std::string_view name) const {
   const std::string key = without_prefix(name);
   if (const auto found = modified_.find(key); found != modified_.end()) return found->second;
-  if (const char* value = std::getenv(("UCX_" + key).c_str())) return value;
-  return std::nullopt;
+  return detail::configured_value(key);
 }
 
 std::string config::to_string() const {

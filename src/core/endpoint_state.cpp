@@ -72,9 +72,11 @@ void endpoint_state::learn_transports() {
   rdma = is_one_of(transports.front(), {"rc_", "dc_"});
   worker->uses_rdma = worker->uses_rdma || rdma;
   worker->prompt = worker->prompt || rdma || same_host_transport;
-  const bool large_segments =
-      transports.front().starts_with("tcp/") && context->transport.tcp_send_segment >= (64 << 10);
-  segment_payload = large_segments ? tcp_segment_payload : default_segment_payload;
+  const std::uint32_t tcp_segment =
+      transports.front().starts_with("tcp/") ? worker->transport().tcp_send_segment : 0;
+  segment_payload = tcp_segment >= plain_tcp_segment ? tcp_segment_payload : default_segment_payload;
+  // UCX would keep a longer part in a whole wide segment, from a pool of 128.
+  if (tcp_segment == wide_tcp_segment) stream_part = tcp_segment_payload;
 }
 
 void endpoint_state::restrict_features(feature allowed) noexcept {

@@ -2,10 +2,14 @@
 
 #include <uct/api/uct.h>
 
-#include <mutex>
+#include <array>
+
+#include "coucx/core/ucx_compat.hpp"
 
 namespace coucx::detail {
 namespace {
+
+std::mutex defaults_mutex;
 
 // As in UCX, a nested table's fields answer to its own prefix, and to that of each table around it.
 void find_fields(ucs_config_field_t* table, std::string_view prefix, std::string_view name,
@@ -42,6 +46,30 @@ option_match find_option(std::string_view name, bool with_own_prefix) {
     if (match.fields.size() > before) match.prefixes.insert(prefix);
   }
   return match;
+}
+
+std::optional<std::string> configured_value(const std::string& name) {
+  const char* const unset = "\n";  // No line of a file can give this.
+  std::array<ucs_config_field_t, 2> table{{{name.c_str(), unset, "", 0, UCS_CONFIG_TYPE_STRING}, {}}};
+  char* read = nullptr;
+  if (ucx::read_options(static_cast<void*>(&read), table.data()) != UCS_OK) throw std::bad_alloc();
+  std::string value = read;
+  ucs_config_parser_release_opts(static_cast<void*>(&read), table.data());
+  return value != unset ? std::optional(std::move(value)) : std::nullopt;
+}
+
+temporary_defaults::temporary_defaults() : lock_(defaults_mutex) {}
+
+temporary_defaults::~temporary_defaults() {
+  for (; !previous_.empty(); previous_.pop_back())
+    previous_.back().first->dfl_value = previous_.back().second;
+}
+
+void temporary_defaults::set(std::string_view name, const char* value) {
+  for (ucs_config_field_t* field : find_option(name, true).fields) {
+    previous_.emplace_back(field, field->dfl_value);
+    field->dfl_value = value;
+  }
 }
 
 }  // namespace coucx::detail

@@ -14,7 +14,7 @@ auto send_call(send_kind kind, endpoint_state& endpoint, const envelope& to, std
   });
 }
 
-// More stream data than there is credit for goes in as many parts as it takes.
+// More stream data than there is room for goes in as many parts as it takes.
 task<status> send_in_parts(endpoint_state& endpoint, std::span<const const_buffer> pieces,
                            semaphore::permit& turn) {
   flow& credit = endpoint.outgoing(lane::stream);
@@ -23,7 +23,7 @@ task<status> send_in_parts(endpoint_state& endpoint, std::span<const const_buffe
     for (std::size_t sent = 0; sent < piece.size();) {
       status outcome = co_await credit.admit(turn);
       if (outcome.failed()) co_return outcome;
-      const std::size_t count = std::min(piece.size() - sent, static_cast<std::size_t>(credit.credit()));
+      const std::size_t count = std::min(piece.size() - sent, stream_room(endpoint, credit));
       auto call = send_call(send_kind::stream, endpoint, nowhere, count, piece.slice(sent, count));
       outcome = co_await status_of(call);
       if (outcome.failed()) co_return outcome;
@@ -65,7 +65,7 @@ task<status> send_pieces(send_kind kind, endpoint_state& endpoint, const envelop
   const status admitted = co_await credit.admit(turn);
   if (admitted.failed()) co_return admitted;
   endpoint.count_sent(size);
-  if (kind == send_kind::stream && size > static_cast<std::size_t>(credit.credit())) {
+  if (kind == send_kind::stream && size > stream_room(endpoint, credit)) {
     committed parts(endpoint, send_in_parts(endpoint, pieces, turn));
     co_return co_await parts;
   }

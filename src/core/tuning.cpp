@@ -2,7 +2,6 @@
 
 #include <ucs/config/parser.h>
 
-#include <mutex>
 #include <string>
 
 #include "coucx/core/option_tables.hpp"
@@ -36,14 +35,9 @@ std::uint32_t number(const std::optional<std::string>& text, std::size_t otherwi
 
 }  // namespace
 
-void apply_tuned_defaults(config& settings) {
-  // Comparing with UCX's default also respects a choice made in one of its configuration files.
-  const std::string current = settings.to_string();
-  const auto general = [&](const std::string& name, const std::string& ucx_default,
-                           const std::string& value) {
-    if (!settings.get(name) && current.find("UCX_" + name + '=' + ucx_default) != std::string::npos) {
-      settings.modify(name, value);
-    }
+tcp_segments apply_tuned_defaults(config& settings) {
+  const auto general = [&](const char* name, const std::string& value) {
+    if (!settings.get(name)) settings.modify(name, value);
   };
   const auto shm = [&](const std::string& option, const char* value) {
     if (!chosen_for_shm(settings, option)) settings.modify("MM_" + option, value);
@@ -51,15 +45,15 @@ void apply_tuned_defaults(config& settings) {
 
   // One shared-memory transport is enough, and System V segments are few and system-wide. A worker
   // must reach itself through its queue; see worker_state::restock().
-  general("TLS", "all\n", "^sysv,self");
-  general("RNDV_THRESH", ucx::version() >= 115 ? "intra:auto,inter:auto\n" : "auto\n",
-          std::to_string(rendezvous_threshold));
+  general("TLS", "^sysv,self");
+  const bool own_threshold = !settings.get("RNDV_THRESH");
+  general("RNDV_THRESH", std::to_string(rendezvous_threshold));
   // With these size classes an unread message takes at most twice its size; see message_cost().
-  general("RX_MPOOL_SIZES", "64,1K\n", "64,256,512,1K,2K,4K,8K,16K,32K");
+  general("RX_MPOOL_SIZES", "64,256,512,1K,2K,4K,8K,16K,32K,64K,128K");
 
   // With the cache, an aborted send finishes only when every other transfer of the same memory has, and
   // then writes to its worker, which we have destroyed by then.
-  if (ucx::works_without_registration_cache()) general("RCACHE_ENABLE", "try", "n");
+  if (ucx::works_without_registration_cache()) general("RCACHE_ENABLE", "n");
 
   // UCX would fall back to private memory for its queues, and then crash.
   shm("ALLOC", "md");
@@ -68,28 +62,41 @@ void apply_tuned_defaults(config& settings) {
   // Just enough for the queue's buffers to come from one allocation.
   shm("RX_BUFS_GROW", "72");
 
-  // The largest segment that a peer with UCX's defaults can receive.
-  if (!chosen_for_tcp(settings, "TX_SEG_SIZE") && !chosen_for_tcp(settings, "RX_SEG_SIZE")) {
-    settings.modify("TCP_TX_SEG_SIZE", "64k");
-  }
   // A blocking connect to a host that has vanished would stall the loop for minutes.
   if (ucx::survives_refused_async_connect() && !chosen_for_tcp(settings, "CONN_NB"))
     settings.modify("TCP_CONN_NB", "y");
+
+  if (chosen_for_tcp(settings, "TX_SEG_SIZE") || chosen_for_tcp(settings, "RX_SEG_SIZE"))
+    return tcp_segments::as_configured;
+  // An unread eager message of more than 128 KiB would take a whole wide segment, from a pool of 128.
+  return own_threshold ? tcp_segments::wide : tcp_segments::plain;
 }
 
+// A context's settings would reach all its workers, but UCX reads an option's default anew for each.
 ucs_status_t create_worker(ucp_context_h context, const ucp_worker_params_t& params,
-                           bool isolates_shared_memory, ucp_worker_h& made) {
+                           bool isolates_shared_memory, tcp_segments segments, ucp_worker_h& made) {
+  const transport_settings sizes = with_segments({}, segments);
+  const std::string segment = std::to_string(sizes.tcp_receive_segment);
+  temporary_defaults defaults;
   // With this option off, UCX keeps endpoints that handle failure away from shared memory. That is right
-  // for a shared worker, and the only way to make a listener's endpoints do so; for an own worker it must
-  // be on. A context's settings would reach both, but UCX reads the option's default for each worker.
-  static std::mutex defaults_mutex;
-  static const auto fields = find_option("MM_ERROR_HANDLING", false).fields;
-  const std::lock_guard lock(defaults_mutex);
-  const char* usual = fields.at(0)->dfl_value;
-  for (ucs_config_field_t* field : fields) field->dfl_value = isolates_shared_memory ? "y" : usual;
-  const ucs_status_t code = ucp_worker_create(context, &params, &made);
-  for (ucs_config_field_t* field : fields) field->dfl_value = usual;
-  return code;
+  // for a shared worker, and the only way to make a listener's endpoints do so.
+  if (isolates_shared_memory) defaults.set("MM_ERROR_HANDLING", "y");
+  if (segments != tcp_segments::as_configured) {
+    defaults.set("TCP_TX_SEG_SIZE", segment.c_str());
+    defaults.set("TCP_RX_SEG_SIZE", segment.c_str());
+  }
+  if (segments == tcp_segments::wide) {
+    defaults.set("TCP_TX_BUFS_GROW", "2");
+    defaults.set("TCP_RX_BUFS_GROW", "2");
+  }
+  return ucp_worker_create(context, &params, &made);
+}
+
+transport_settings with_segments(transport_settings configured, tcp_segments segments) noexcept {
+  if (segments == tcp_segments::as_configured) return configured;
+  configured.tcp_send_segment = configured.tcp_receive_segment =
+      segments == tcp_segments::wide ? wide_tcp_segment : plain_tcp_segment;
+  return configured;
 }
 
 transport_settings transport_settings_of(const config& settings) {
@@ -97,7 +104,7 @@ transport_settings transport_settings_of(const config& settings) {
           number(chosen_for_shm(settings, "FIFO_ELEM_SIZE"), 128),
           number(chosen_for_shm(settings, "SEG_SIZE"), 8256),
           number(chosen_for_tcp(settings, "TX_SEG_SIZE"), 8 << 10),
-          number(chosen_for_tcp(settings, "RX_SEG_SIZE"), 64 << 10)};
+          number(chosen_for_tcp(settings, "RX_SEG_SIZE"), plain_tcp_segment)};
 }
 
 }  // namespace coucx::detail

@@ -21,6 +21,16 @@ unsigned version() noexcept {
   return (major * 100) + minor;
 }
 
+ucs_status_t read_options(void* options, ucs_config_field_t* table) noexcept {
+#if UCP_API_MINOR >= 15
+  ucs_config_global_list_entry_t entry{};
+  entry.table = table;
+  return ucs_config_parser_fill_opts(options, &entry, UCS_DEFAULT_ENV_PREFIX, 0);
+#else
+  return ucs_config_parser_fill_opts(options, table, UCS_DEFAULT_ENV_PREFIX, nullptr, 0);
+#endif
+}
+
 std::vector<std::string> transports_of(ucp_ep_h endpoint) {
   std::vector<std::string> names;
 #if UCP_API_MINOR >= 15

@@ -39,13 +39,10 @@ void worker_state::check_compatible(const address& peer) const {
   if (peer.empty()) raise(errc::invalid_argument, "connecting to an empty address");
   const worker_profile& theirs = peer.profile();
   if (theirs.id == 0) return;
-  const auto require = [](bool holds, const std::string& what, unsigned ours, unsigned peers) {
-    if (holds) return;
+  const auto require_equal = [](const std::string& what, unsigned ours, unsigned peers) {
+    if (ours == peers) return;
     raise(errc::incompatible, "connecting (" + what + std::to_string(ours) + " here, and " +
                                   std::to_string(peers) + " in the peer)");
-  };
-  const auto require_equal = [&](const std::string& what, unsigned ours, unsigned peers) {
-    require(ours == peers, what, ours, peers);
   };
   // Versions that differ can connect and then stall, or not reach each other at all.
   require_equal("the major version of UCX is ", profile_.ucx_major, theirs.ucx_major);
@@ -54,12 +51,7 @@ void worker_state::check_compatible(const address& peer) const {
                 theirs.has(worker_profile::shared_fate) ? 1 : 0);
   const transport_settings& here = profile_.transport;
   const transport_settings& there = theirs.transport;
-  require(here.tcp_send_segment <= there.tcp_receive_segment,
-          "UCX_TCP_TX_SEG_SIZE must fit the other's RX_SEG_SIZE: ", here.tcp_send_segment,
-          there.tcp_receive_segment);
-  require(there.tcp_send_segment <= here.tcp_receive_segment,
-          "UCX_TCP_RX_SEG_SIZE must hold the other's TX_SEG_SIZE: ", here.tcp_receive_segment,
-          there.tcp_send_segment);
+  require_equal("UCX_TCP_RX_SEG_SIZE is ", here.tcp_receive_segment, there.tcp_receive_segment);
   if (!theirs.process.is_local() || !may_share_memory(profile_) || !may_share_memory(theirs)) return;
   require_equal("UCX_MM_FIFO_SIZE is ", here.fifo_size, there.fifo_size);
   require_equal("UCX_MM_FIFO_ELEM_SIZE is ", here.fifo_element_size, there.fifo_element_size);

@@ -11,7 +11,7 @@
 namespace coucx::detail {
 
 worker_state::worker_state(std::shared_ptr<reactor> driver, std::shared_ptr<context_state> owner,
-                           bool for_one_peer)
+                           bool for_one_peer, tcp_segments segments)
     : one_peer(for_one_peer),
       receives_tags(includes(owner->options.features, feature::tag)),
       driver_(std::move(driver)),
@@ -21,11 +21,12 @@ worker_state::worker_state(std::shared_ptr<reactor> driver, std::shared_ptr<cont
   context = owner_.get();
   require_room_for_worker(*context, loop->fd());
 
+  segments = std::min(segments, context->widest_segments);
   const unsigned version = ucx::version();
   profile_ = {
       .id = random_id(),
       .process = process_id::self(),
-      .transport = context->transport,
+      .transport = with_segments(context->transport, segments),
       .ucx_major = static_cast<std::uint8_t>(version / 100),
       .ucx_minor = static_cast<std::uint8_t>(version % 100),
       .features = context->options.features,
@@ -39,7 +40,7 @@ worker_state::worker_state(std::shared_ptr<reactor> driver, std::shared_ptr<cont
   params.flags = UCP_WORKER_FLAG_IGNORE_REQUEST_LEAK;
   params.client_id = coucx_client_id;
   const ucs_status_t created =
-      create_worker(context->native, params, one_peer && !context->options.shared_fate, native);
+      create_worker(context->native, params, one_peer && !context->options.shared_fate, segments, native);
   ucx_pool_exhausted = false;
   check(created, "making a worker");
   try {

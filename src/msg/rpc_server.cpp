@@ -32,7 +32,7 @@ bool was_cancelled(rpc_session& session, std::uint64_t call) {
   return found;
 }
 
-task<> send_refusal(rpc_session& session, std::uint64_t call, errc code, std::exception_ptr failure) {
+task<> refuse_call(rpc_session& session, std::uint64_t call, errc code, std::exception_ptr failure) {
   const running_call counted(session, call);
   co_await session.send_error(call, code, std::move(failure));
 }
@@ -53,7 +53,7 @@ rpc_session::~rpc_session() {
 }
 
 void rpc_session::refuse(std::uint64_t call, errc code, std::exception_ptr failure) noexcept {
-  if (!ending) replies.spawn(send_refusal(*this, call, code, std::move(failure)));
+  if (!ending) replies.spawn(refuse_call(*this, call, code, std::move(failure)));
 }
 
 task<> rpc_session::send_error(std::uint64_t call, errc code, std::exception_ptr failure) {

@@ -47,7 +47,7 @@ class acceptor_state final : public counted {
   [[nodiscard]] const tcp_socket& socket() const { return *socket_; }
 
  private:
-  /// A client that has yet to make its offer. It costs only a socket, and gives way to newer ones.
+  /// A client that has yet to make its request. It costs only a socket, and gives way to newer ones.
   struct silent_client : list_hook<> {
     explicit silent_client(const tcp_socket& connected) : socket(connected) {}
     const tcp_socket& socket;
@@ -69,7 +69,7 @@ class acceptor_state final : public counted {
         co_await sleep_for(std::chrono::milliseconds(50));
         continue;
       }
-      // A burst of real clients is silent for a moment too, while they make their workers.
+      // A burst of real clients is silent for a moment too, while their loop makes workers for the others.
       if (handshakes_ >= options_.max_handshakes) co_await make_room();
       tasks_->spawn(admit(std::move(*client)));
     }
@@ -77,7 +77,7 @@ class acceptor_state final : public counted {
 
   task<> make_room() {
     constexpr auto patience = std::chrono::milliseconds(500);
-    if (clock::now() - last_offer_ < patience) {
+    if (clock::now() - last_request_ < patience) {
       [[maybe_unused]] const auto freed = co_await with_timeout(patience, as_result(room_.wait("accept")));
     }
     if (handshakes_ >= options_.max_handshakes && !silent_.empty()) silent_.pop_front().socket.hang_up();
@@ -86,22 +86,15 @@ class acceptor_state final : public counted {
   task<> admit(tcp_socket client) {
     ++handshakes_;
     const std::string name = client.address().to_string();
-    errc why = errc::refused;
-    std::string text;
     try {
       auto peer = co_await with_timeout(options_.connection.handshake_timeout, shake_hands(client));
       ready_.push_back(std::move(peer));
       arrived_.notify_all();
     } catch (const std::exception& failure) {
-      text = failure.what();
       const auto* ours = dynamic_cast<const error*>(&failure);
-      if (ours != nullptr && ours->code().category() == coucx_category())
-        why = static_cast<errc>(ours->code().value());
-    }
-    if (!text.empty()) {
-      log(why == errc::no_resources ? log_level::warning : log_level::info,
-          "turned " + name + " away: " + text);
-      send_refusal(client, why, text);
+      log(ours != nullptr && ours->code() == errc::no_resources ? log_level::warning : log_level::info,
+          "turned " + name + " away: " + failure.what());
+      send_refusal(client, failure);
     }
     --handshakes_;
     room_.notify_all();
@@ -113,18 +106,16 @@ class acceptor_state final : public counted {
     client.detect_silence(options_.connection.host_timeout);
     silent_client silent(client);
     silent_.push_back(silent);
-    const auto offer = co_await expect_handshake(client, step::offer);
+    const auto request = co_await expect_handshake(client, step::request);
     silent.unlink();
-    last_offer_ = clock::now();
+    last_request_ = clock::now();
     co_await yield();  // Making a worker takes milliseconds; established connections go first.
 
-    const address theirs = address::parse(offer.body);
-    const auto local = workers_.get();
-    local->check_compatible(theirs);
+    const auto local = workers_.get(request.number != 0);
     const auto ours = local->own_address().serialise();
     co_await send_handshake(client, step::offer, 0, ours);
     const auto created = co_await expect_handshake(client, step::created);
-    endpoint peer(local->endpoint_paired_with(theirs, created.number));
+    endpoint peer(local->endpoint_paired_with(address::parse(created.body), created.number));
     co_await until_transport_connected(peer.state());
     co_await send_handshake(client, step::created, 0, {});
     co_await finish_handshake(peer.state(), client);
@@ -139,7 +130,7 @@ class acceptor_state final : public counted {
   wait_list room_;
   list<silent_client> silent_;
   std::size_t handshakes_ = 0;
-  clock::time_point last_offer_;
+  clock::time_point last_request_;
   member_job<acceptor_state, &acceptor_state::start> start_{*this};
   std::optional<task_group> tasks_;
 };

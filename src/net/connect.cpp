@@ -9,17 +9,26 @@ namespace {
 using namespace detail;
 using step = handshake_message::type;
 
+endpoint answer_offer(const worker_source& workers, const handshake_message& offer,
+                      const tcp_socket& server) try {
+  const address theirs = address::parse(offer.body);
+  const auto local = workers.get(theirs.profile().transport.tcp_receive_segment == wide_tcp_segment);
+  return endpoint(local->new_endpoint_to(theirs));
+} catch (const std::exception& failure) {
+  send_refusal(server, failure);
+  throw;
+}
+
 task<endpoint> shake_hands(worker_source workers, std::string host, std::uint16_t port,
                            duration host_timeout) {
   auto socket = co_await tcp_socket::connect(std::move(host), port);
   socket.detect_silence(host_timeout);
-  const auto local = workers.get();
-  const auto ours = local->own_address().serialise();
-  co_await send_handshake(socket, step::offer, 0, ours);
+  co_await send_handshake(socket, step::request, workers.can_be_wide() ? 1 : 0, {});
   const auto offer = co_await expect_handshake(socket, step::offer);
 
-  endpoint peer(local->new_endpoint_to(address::parse(offer.body)));
-  co_await send_handshake(socket, step::created, peer.state().ordinal, {});
+  endpoint peer = answer_offer(workers, offer, socket);
+  const auto ours = peer.state().worker->own_address().serialise();
+  co_await send_handshake(socket, step::created, peer.state().ordinal, ours);
   co_await until_transport_connected(peer.state());
   co_await expect_handshake(socket, step::created);
   peer.state().greet();

@@ -26,8 +26,12 @@ task<> send_handshake(tcp_socket& socket, handshake_message::type kind, std::uin
   co_await socket.write(bytes);
 }
 
-void send_refusal(const tcp_socket& socket, errc why, std::string_view text) {
-  socket.send_last(message_of(handshake_message::type::refusal, static_cast<std::uint64_t>(why), text));
+void send_refusal(const tcp_socket& socket, const std::exception& reason) {
+  const auto* ours = dynamic_cast<const error*>(&reason);
+  const bool coded = ours != nullptr && ours->code().category() == coucx_category();
+  const int why = coded ? ours->code().value() : static_cast<int>(errc::refused);
+  socket.send_last(message_of(handshake_message::type::refusal, static_cast<std::uint64_t>(why),
+                              std::string_view(reason.what())));
 }
 
 task<handshake_message> expect_handshake(tcp_socket& socket, handshake_message::type kind) {

@@ -30,9 +30,9 @@ TEST(settings, the_users_choices_win_over_ours) {
   const context ucx(std::move(config().modify("TCP_RX_SEG_SIZE", "16k")));
   ::unsetenv("UCX_POSIX_FIFO_SIZE");
   EXPECT_EQ(ucx.state()->transport.fifo_size, 32U);
-  EXPECT_EQ(ucx.state()->transport.tcp_send_segment, 8 * kib);
   event_loop loop;
   worker local(loop, ucx, sharing::one_peer);
+  EXPECT_EQ(local.address().profile().transport.tcp_send_segment, 8 * kib);
   endpoint self(local, local.address());
   EXPECT_EQ(std::get<1>(loop.run(when_all(self.tag_send({}, 1), self.tag_recv_message(1)))).tag, 1U);
 }

@@ -112,6 +112,31 @@ TRANSPORT_TEST(connections, incompatible_peers_are_told_why) {
   EXPECT_NE(text.find("99 in the peer"), std::string::npos) << text;
 }
 
+TRANSPORT_TEST(connections, segments_are_wide_only_if_both_sides_can_have_them) {
+  const context eager(std::move(config_for(GetParam()).modify("RNDV_THRESH", "1m")));
+  worker shared(loop, ucx);
+  acceptor shared_door(shared, "127.0.0.1", 0);
+  acceptor eager_door(loop, eager, "127.0.0.1", 0);
+  worker shared_client(loop, ucx);
+  const bytes sent = pattern(3 * mib);
+  for (acceptor* server : {&door, &shared_door, &eager_door}) {
+    for (int client = 0; client < 3; ++client) {
+      auto connecting = connect(shared_client, "127.0.0.1", server->port());
+      if (client < 2) connecting = connect(loop, client == 0 ? ucx : eager, "127.0.0.1", server->port());
+      auto [a, b] = co_await when_all(std::move(connecting), server->accept());
+      const auto segment =
+          server == &door && client == 0 ? detail::wide_tcp_segment : detail::plain_tcp_segment;
+      for (auto [from, to] : {std::pair(&a, &b), std::pair(&b, &a)}) {
+        EXPECT_EQ(from->state().worker->transport().tcp_receive_segment, segment);
+        const auto [none, got] = co_await when_all(from->am_send(1, {}, sent), to->am_recv(1));
+        EXPECT_TRUE(same(got.payload(), sent));
+      }
+    }
+  }
+  const context narrow(std::move(config_for(GetParam()).modify("TCP_RX_SEG_SIZE", "16k")));
+  EXPECT_FAILS(errc::incompatible, connect(loop, narrow, "127.0.0.1", door.port()));
+}
+
 TRANSPORT_TEST(connections, running_out_of_descriptors_is_an_error_and_passes) {
   rlimit before{};
   ::getrlimit(RLIMIT_NOFILE, &before);

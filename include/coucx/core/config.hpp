@@ -26,7 +26,7 @@ class config {
   /// `#` or `;` are skipped. An error names the line.
   config& load(const std::string& path);
 
-  /// The value given to `name` here or in the environment, if any.
+  /// The value given to `name` here, in the environment or in one of UCX's configuration files, if any.
   [[nodiscard]] std::optional<std::string> get(std::string_view name) const;
 
   /// The settings as `UCX_NAME=value` lines.

@@ -72,7 +72,8 @@ class context_state {
   ucp_context_h native = nullptr;
   const context_options options;
   const fork_mark origin;
-  transport_settings transport;
+  transport_settings transport;  // Before a worker's segments are chosen.
+  tcp_segments widest_segments = tcp_segments::as_configured;
   std::string shm_directory;  // Empty unless workers keep their queues in files.
   region_table regions;
 

@@ -192,6 +192,7 @@ class endpoint_state final : public am_origin {
   bool same_host_transport = false;
   bool rdma = false;
   std::size_t segment_payload = default_segment_payload;
+  std::size_t stream_part = SIZE_MAX;  // The most that one call may send.
 
   stream_inbox stream{*this};
   list<attachment, attachment> attachments;

@@ -2,9 +2,12 @@
 
 #include <ucs/config/parser.h>
 
+#include <mutex>
+#include <optional>
 #include <set>
 #include <string>
 #include <string_view>
+#include <utility>
 #include <vector>
 
 namespace coucx::detail {
@@ -19,5 +22,21 @@ struct option_match {
 /// Looks `name` up in the tables of every part of UCX. `with_own_prefix` also allows a transport's own
 /// prefix, as in `TCP_TX_SEG_SIZE`.
 [[nodiscard]] option_match find_option(std::string_view name, bool with_own_prefix);
+
+/// What the environment or one of UCX's configuration files gives for `UCX_` and `name`.
+[[nodiscard]] std::optional<std::string> configured_value(const std::string& name);
+
+/// Changes the defaults in UCX's tables for as long as it lives. There is one at a time.
+class temporary_defaults {
+ public:
+  temporary_defaults();
+  ~temporary_defaults();
+  /// `value` must outlive this.
+  void set(std::string_view name, const char* value);
+
+ private:
+  std::lock_guard<std::mutex> lock_;
+  std::vector<std::pair<ucs_config_field_t*, const char*>> previous_;
+};
 
 }  // namespace coucx::detail

@@ -43,6 +43,11 @@ struct envelope {
   return to.header_size <= endpoint.worker->max_am_header ? status() : errc::header_too_large;
 }
 
+/// The most stream data that may go in one call now. There must be some credit.
+[[nodiscard]] inline std::size_t stream_room(const endpoint_state& endpoint, const flow& credit) noexcept {
+  return std::min(static_cast<std::size_t>(credit.credit()), endpoint.stream_part);
+}
+
 /// `count` is in bytes, or in elements of the datatype that `param` names.
 [[gnu::always_inline]] inline ucs_status_ptr_t submit(send_kind kind, const endpoint_state& endpoint,
                                                       const envelope& to, const void* data, std::size_t count,
@@ -155,8 +160,7 @@ class send_op final : public quick_op<send_op<Kind>, waiting_send> {
  private:
   [[nodiscard]] bool acceptable(const endpoint_state& endpoint, const flow& credit) const noexcept {
     if constexpr (Kind == send_kind::am) return check_envelope(endpoint, to_).ok();
-    if constexpr (Kind == send_kind::stream)
-      return data_.size() - 1 < static_cast<std::size_t>(credit.credit());
+    if constexpr (Kind == send_kind::stream) return data_.size() - 1 < stream_room(endpoint, credit);
     return true;
   }
 

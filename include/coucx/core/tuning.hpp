@@ -15,6 +15,17 @@ inline constexpr std::size_t rendezvous_threshold = std::size_t{60} << 10;
 inline constexpr std::size_t tcp_segment_payload = rendezvous_threshold - 256;
 inline constexpr std::size_t default_segment_payload = 8128;
 
+/// A worker's TCP segments. UCX sends what it could receive itself, so both ends need the same.
+enum class tcp_segments : std::uint8_t {
+  as_configured,
+  plain,  // The most that a peer with UCX's defaults can receive.
+  wide,   // Only between own workers, by agreement in the handshake.
+};
+
+inline constexpr std::uint32_t plain_tcp_segment = 64 << 10;
+/// Half a MiB and its headers. Larger segments fall out of the cache.
+inline constexpr std::uint32_t wide_tcp_segment = 516 << 10;
+
 /// The transport settings on which two workers must agree. Zero is UCX's default.
 struct transport_settings {
   std::uint32_t fifo_size = 0;
@@ -24,13 +35,15 @@ struct transport_settings {
   std::uint32_t tcp_receive_segment = 0;
 };
 
-/// Applies our defaults wherever the user has chosen nothing.
-void apply_tuned_defaults(config& settings);
+/// Applies our defaults wherever the user has chosen nothing. Gives the widest segments that this allows.
+[[nodiscard]] tcp_segments apply_tuned_defaults(config& settings);
 
 /// `ucp_worker_create`, for a worker that may or may not use shared memory while handling peer failure.
 [[nodiscard]] ucs_status_t create_worker(ucp_context_h context, const ucp_worker_params_t& params,
-                                         bool isolates_shared_memory, ucp_worker_h& made);
+                                         bool isolates_shared_memory, tcp_segments segments,
+                                         ucp_worker_h& made);
 
 [[nodiscard]] transport_settings transport_settings_of(const config& settings);
+[[nodiscard]] transport_settings with_segments(transport_settings configured, tcp_segments segments) noexcept;
 
 }  // namespace coucx::detail

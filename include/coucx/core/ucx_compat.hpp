@@ -3,6 +3,7 @@
 // Everything that depends on the version of UCX.
 
 #include <ucp/api/ucp.h>
+#include <ucs/config/parser.h>
 
 #include <string>
 #include <vector>
@@ -28,6 +29,9 @@ static_assert(UCP_API_MAJOR == 1 && UCP_API_MINOR >= 13, "coucx needs UCX 1.13 o
 
 /// The transport of each lane, as "posix/memory" or "tcp/lo", without repeats.
 [[nodiscard]] std::vector<std::string> transports_of(ucp_ep_h endpoint);
+
+/// Fills `options` from the environment and UCX's configuration files.
+[[nodiscard]] ucs_status_t read_options(void* options, ucs_config_field_t* table) noexcept;
 
 /// Collects what one of UCX's print functions writes to a stream.
 template <class Print>

@@ -19,7 +19,8 @@ inline constexpr std::uint64_t coucx_client_id = 0x0100'0078'6375'6f63;
 /// A UCX worker: it is polled by the loop, and routes what arrives to its endpoints.
 class worker_state final : public am_origin, public source {
  public:
-  worker_state(std::shared_ptr<reactor> driver, std::shared_ptr<context_state> owner, bool for_one_peer);
+  worker_state(std::shared_ptr<reactor> driver, std::shared_ptr<context_state> owner, bool for_one_peer,
+               tcp_segments segments = tcp_segments::plain);
   ~worker_state() override;
 
   bool poll() noexcept override;
@@ -47,6 +48,7 @@ class worker_state final : public am_origin, public source {
   void halt(status why) noexcept;
   void drop_handle() noexcept;
 
+  [[nodiscard]] const transport_settings& transport() const noexcept { return profile_.transport; }
   [[nodiscard]] const address& own_address();
   /// Throws errc::incompatible, naming the difference, unless we can talk to `peer`.
   void check_compatible(const address& peer) const;

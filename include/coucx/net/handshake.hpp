@@ -10,17 +10,17 @@ namespace coucx::detail {
 
 /// One message on the bootstrap socket. A handshake is four:
 ///
-///     client: offer    its worker's address
-///     server: offer    its worker's address
-///     client: created  the ordinal of the endpoint that it has made
+///     client: request  whether its worker can have wide TCP segments
+///     server: offer    its worker's address, which tells the segments that it has chosen
+///     client: created  its worker's address, and the ordinal of the endpoint that it has made
 ///     server: created
 ///
-/// The server may send `refusal` instead, with the reason. Then the endpoints greet each other through UCX.
+/// Either may send `refusal` instead, with the reason. Then the endpoints greet each other through UCX.
 struct handshake_message {
-  enum class type : std::uint8_t { offer, created, refusal };
+  enum class type : std::uint8_t { request, offer, created, refusal };
 
-  type kind = type::offer;
-  std::uint64_t number = 0;     // The ordinal, or the errc of a refusal.
+  type kind = type::request;
+  std::uint64_t number = 0;     // The flag, the ordinal, or the errc of a refusal.
   std::vector<std::byte> body;  // The serialised address, or the text of a refusal.
 
   [[nodiscard]] std::vector<std::byte> serialise() const;
@@ -30,7 +30,7 @@ struct handshake_message {
 task<> send_handshake(tcp_socket& socket, handshake_message::type kind, std::uint64_t number,
                       const_buffer body);
 /// Tells the peer why we are giving up, if it is still there to hear.
-void send_refusal(const tcp_socket& socket, errc why, std::string_view text);
+void send_refusal(const tcp_socket& socket, const std::exception& reason);
 /// Throws the peer's reason if it has refused.
 task<handshake_message> expect_handshake(tcp_socket& socket, handshake_message::type kind);
 /// Both sides wait for this before the client greets. UCX 1.13 aborts if a peer dies while one of its own
@@ -45,8 +45,13 @@ struct worker_source {
   std::shared_ptr<context_state> context;
   ref<worker_state> given;
 
-  [[nodiscard]] ref<worker_state> get() const {
-    return given ? given : make_ref<worker_state>(loop, context, true);
+  [[nodiscard]] bool can_be_wide() const noexcept {
+    return !given && context->widest_segments == tcp_segments::wide;
+  }
+  [[nodiscard]] ref<worker_state> get(bool wide) const {
+    return given
+               ? given
+               : make_ref<worker_state>(loop, context, true, wide ? tcp_segments::wide : tcp_segments::plain);
   }
 };
 
