@@ -37,16 +37,13 @@ status locate(const control& request, std::size_t payload_size, const extent& ta
               mutable_buffer& bytes) noexcept {
   std::uint64_t position = 0;
   std::uint64_t size = request.size;
-  status fault;
+  // Every piece checks the whole access, so one that overruns writes nothing at all.
+  status fault = request.check(target);
   if (request.kind == control::type::atomic) {
-    fault = target.check_atomic(request.offset, size);
     if (fault.ok() && target.type != memory_type::host) fault = errc::invalid_argument;
   } else {
-    // Every piece checks the whole access, so one that overruns writes nothing at all.
-    const bool is_put = request.kind == control::type::put;
     position = request.first;
-    if (is_put) size = payload_size;
-    fault = target.check(request.offset, request.second, is_put ? access::write : access::read);
+    if (request.kind == control::type::put) size = payload_size;
     if (fault.ok()) fault = extent{.size = request.second}.check(position, size, access::none);
   }
   if (fault.ok())

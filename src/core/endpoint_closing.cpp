@@ -145,7 +145,7 @@ void endpoint_state::close_native() noexcept {
 void endpoint_state::release_waiters() noexcept {
   stream.fail_waiters(state);
   inbox_.for_each([this](am_queue& queue) { queue.end(state); });
-  for (served_call& call : calls) call.answered.notify_all(state);
+  while (!calls.empty()) calls.pop_front().end(state);
   for (attachment& each : attachments) each.on_teardown();
   changed.notify_all();
 }

@@ -157,18 +157,15 @@ bool endpoint_state::set_sink(am_id id, ref<am_sink> sink) {
 }
 
 void endpoint_state::drain_stream() noexcept {
-  std::size_t size = 0;
-  for (void* data = nullptr; UCS_PTR_IS_PTR(data = ucp_stream_recv_data_nb(native, &size));) {
-    if (!incoming(lane::stream).arrived(static_cast<std::int64_t>(size), cap())) fail(errc::overflow);
-    try {
-      if (receivable()) stream.push({data, size});
-    } catch (const std::bad_alloc&) {
-      fail(errc::no_resources);
-      inbox_readable = false;
-    }
-    ucp_stream_data_release(native, data);
-    consumed(lane::stream, stream.take_consumed());
+  while (take_stream_piece([](const const_buffer& /*piece*/) { return false; })) {
   }
+}
+
+void endpoint_state::queue_stream_piece(const const_buffer& piece) noexcept try {
+  if (receivable()) stream.push(piece);
+} catch (const std::bad_alloc&) {
+  fail(errc::no_resources);
+  inbox_readable = false;
 }
 
 void endpoint_state::on_control(const_buffer header, const_buffer payload) noexcept {

@@ -102,12 +102,10 @@ void request::done(status outcome) noexcept {
   finish(outcome);
 }
 
-void request::cancel() noexcept {
-  if (native_ == nullptr) {
-    finish(errc::cancelled);
-  } else if (!grace_) {
-    grace_ = std::make_unique<grace_period>(*owner_);
-  }
+void request::cancel() noexcept { native_ == nullptr ? finish(errc::cancelled) : start_grace(); }
+
+void request::start_grace() noexcept {
+  if (!grace_) grace_ = std::make_unique<grace_period>(*owner_);
 }
 
 }  // namespace coucx::detail

@@ -9,17 +9,34 @@ namespace {
 
 std::int64_t answer_cost(const control& message) noexcept { return message_cost(message.size); }
 
+void enlist(endpoint_state& endpoint, served_call& call) noexcept {
+  endpoint.last_call += endpoint.last_call == UINT32_MAX ? 2 : 1;
+  call.id = endpoint.last_call;
+  endpoint.calls.push_back(call);
+}
+
+void expect_answer(endpoint_state& endpoint, served_call& call, control& request) noexcept {
+  request.call = call.id;
+  endpoint.outgoing(lane::rma).spend(answer_cost(request));
+  ++call.unanswered;
+}
+
+/// A call that a coroutine makes. One more answer counts as outstanding until the last piece has been sent.
+struct long_call final : served_call {
+  explicit long_call(const mutable_buffer& room) noexcept : served_call(room) { unanswered = 1; }
+  void end(status answer) noexcept override { answered.notify_all(fault = answer); }
+  wait_list answered;
+};
+
 /// Sends `request` in pieces of one segment and waits for the answers. The target then handles each
 /// piece inside UCX's callback, and never has to keep a region alive for a requester that has stalled.
-task<status> converse(endpoint_state& endpoint, control request, const_buffer data, served_call& call,
+task<status> converse(endpoint_state& endpoint, control request, const_buffer data, long_call& call,
                       semaphore::permit& turn) {
   flow& credit = endpoint.outgoing(lane::rma);
   const bool is_put = request.kind == control::type::put;
   const bool in_pieces = is_put || request.kind == control::type::get;
   const std::size_t total = in_pieces ? request.second : 0;
-  endpoint.last_call += endpoint.last_call == UINT32_MAX ? 2 : 1;
-  call.id = endpoint.last_call;
-  endpoint.calls.push_back(call);
+  enlist(endpoint, call);
 
   status outcome;
   std::size_t position = 0;
@@ -28,12 +45,10 @@ task<status> converse(endpoint_state& endpoint, control request, const_buffer da
     if (in_pieces) request.first = position;
     if (request.kind == control::type::get) request.size = static_cast<std::uint16_t>(count);
     // A failure of one piece of a put is a failure of the last, so only that needs an answer.
-    request.call = is_put && position + count < total ? 0 : call.id;
-    if (request.call != 0) {
+    if (!is_put || position + count == total) {
       if (credit.credit() <= 0) outcome = co_await credit.admit(turn);
       if (outcome.failed()) break;
-      credit.spend(answer_cost(request));
-      ++call.unanswered;
+      expect_answer(endpoint, call, request);
     }
     const const_buffer piece = is_put ? data.slice(position, count) : const_buffer();
     ucp_call send(&endpoint, "put", piece, [&](ucp_request_param_t& param) {
@@ -49,14 +64,14 @@ task<status> converse(endpoint_state& endpoint, control request, const_buffer da
 
   turn = {};
   endpoint.touch();
-  const auto answered = [&call] { return call.unanswered == 0; };
-  if (outcome.ok() && endpoint.state.ok() && !answered()) std::ignore = endpoint.worker->linger(answered);
-  if (outcome.ok() && call.unanswered > 0) outcome = endpoint.state;
-  if (outcome.ok() && call.unanswered > 0) outcome = co_await status_of(call.answered.wait("remote access"));
-  if (outcome.failed() && call.unanswered > 0) endpoint.fail(outcome);
+  if (call.linked() && --call.unanswered > 0) {
+    if (outcome.ok()) outcome = endpoint.state;
+    if (outcome.ok()) outcome = co_await status_of(call.answered.wait("remote access"));
+    if (call.unanswered > 0) endpoint.fail(outcome);
+  }
   call.unlink();
   endpoint.changed.notify_all();
-  co_return outcome.ok() ? call.outcome : outcome;
+  co_return outcome.ok() ? call.fault : outcome;
 }
 
 task<status> ask(endpoint_state& endpoint, control request, const_buffer data, mutable_buffer into,
@@ -68,8 +83,7 @@ task<status> ask(endpoint_state& endpoint, control request, const_buffer data, m
     const status admitted = co_await credit.admit(turn);
     if (admitted.failed()) co_return admitted;
   }
-  served_call call;
-  call.into = into;
+  long_call call(into);
   committed conversation(endpoint, converse(endpoint, request, data, call, turn));
   const status outcome = co_await conversation;
   if (old_value != nullptr) *old_value = call.old_value;
@@ -106,38 +120,64 @@ task<status> atomic_natively(ref<remote_region> target, control request, std::ui
   co_return outcome;
 }
 
-control access_request(control::type kind, const remote_region& target, std::uint64_t offset,
-                       std::size_t size) {
-  return {.kind = kind, .key = target.key, .offset = offset, .second = size};
+task<status> access_natively(remote_region& target, const control& what, const_buffer from,
+                             mutable_buffer into, std::uint64_t& old_value) {
+  if (what.kind == control::type::atomic) return atomic_natively(ref(&target), what, old_value);
+  const std::uint64_t address = target.bounds.address + what.offset;
+  if (what.kind == control::type::put) {
+    return natively(ref(&target), from, [&target, address, from](const ucp_request_param_t& param) {
+      return ucp_put_nbx(target.endpoint->native, from.data(), from.size(), address, target.rkey, &param);
+    });
+  }
+  return natively(ref(&target), into, [&target, address, into](const ucp_request_param_t& param) {
+    return ucp_get_nbx(target.endpoint->native, into.data(), into.size(), address, target.rkey, &param);
+  });
 }
 
 }  // namespace
 
-task<status> put_remotely(remote_region& target, std::uint64_t offset, const_buffer data) {
-  if (target.path == rma_path::served) {
-    return ask(*target.endpoint, access_request(control::type::put, target, offset, data.size()), data, {},
-               nullptr);
-  }
-  return natively(ref(&target), data, [&target, offset, data](const ucp_request_param_t& param) {
-    return ucp_put_nbx(target.endpoint->native, data.data(), data.size(), target.bounds.address + offset,
-                       target.rkey, &param);
-  });
+task<status> remote_access::launch() {
+  if (!has_owner()) return {};
+  auto& endpoint = static_cast<endpoint_state&>(*owner_);
+  status_ = check_access(endpoint, target_, what_);
+  if (status_.failed()) return {};
+  count_access(endpoint, what_);
+  const bool atomic = what_.kind == control::type::atomic;
+  if (target_->mapping) status_ = access_mapped(*target_, what_, from_, into, old_value);
+  if (target_->mapping || (!atomic && what_.second == 0)) return {};
+
+  status_ = status::pending();
+  if ((atomic ? target_->atomic_path : target_->path) == rma_path::native)
+    return access_natively(*target_, what_, from_, into, old_value);
+  what_.key = target_->key;
+  if (from_.size() > short_message || !from_.on_host() || into.size() > endpoint.segment_payload ||
+      !endpoint.outgoing(lane::rma).open())
+    return ask(endpoint, what_, from_, into, &old_value);
+
+  block copy = from_.size() != 0 ? block(from_.size()) : block();
+  copy_host(copy.data(), from_.data(), from_.size());
+  if (what_.kind == control::type::get) what_.size = static_cast<std::uint16_t>(into.size());
+  pin_memory(into);
+  enlist(endpoint, *this);
+  expect_answer(endpoint, *this, what_);
+  endpoint.post_control(what_, std::move(copy));
+  endpoint.touch();
+  return {};
 }
 
-task<status> get_remotely(remote_region& target, std::uint64_t offset, mutable_buffer into) {
-  if (target.path == rma_path::served) {
-    return ask(*target.endpoint, access_request(control::type::get, target, offset, into.size()), {}, into,
-               nullptr);
-  }
-  return natively(ref(&target), into, [&target, offset, into](const ucp_request_param_t& param) {
-    return ucp_get_nbx(target.endpoint->native, into.data(), into.size(), target.bounds.address + offset,
-                       target.rkey, &param);
-  });
+bool remote_access::linger() noexcept {
+  auto& endpoint = static_cast<endpoint_state&>(*owner_);
+  return endpoint.state.ok() && endpoint.worker->linger([this] { return !pending(); });
 }
 
-task<status> atomic_remotely(remote_region& target, control request, std::uint64_t& old_value) {
-  if (target.atomic_path == rma_path::served) return ask(*target.endpoint, request, {}, {}, &old_value);
-  return atomic_natively(ref(&target), request, old_value);
+void remote_access::end(status answer) noexcept {
+  owner_->changed.notify_all();
+  done(answer);
+}
+
+std::string_view remote_access::name() const noexcept {
+  if (what_.kind == control::type::atomic) return "atomic";
+  return what_.kind == control::type::put ? "put" : "get";
 }
 
 task<status> await_served(endpoint_state& endpoint) {
@@ -156,11 +196,7 @@ void endpoint_state::serve(const control& request, const_buffer payload) noexcep
       data = block(bytes.size());  // A copy, since the region may be released before UCX has sent it.
       return context->copy(data.bytes(), bytes);
     }
-    const auto kind = static_cast<atomic_kind>(request.variant);
-    answer.first = request.size == 8
-                       ? apply_atomic(bytes.data(), kind, request.first, request.second)
-                       : apply_atomic(bytes.data(), kind, static_cast<std::uint32_t>(request.first),
-                                      static_cast<std::uint32_t>(request.second));
+    answer.first = apply_atomic(bytes.data(), request);
     return {};
   };
   const status fault =
@@ -175,15 +211,17 @@ void endpoint_state::serve(const control& request, const_buffer payload) noexcep
 void endpoint_state::on_answer(const control& answer, const_buffer payload) noexcept {
   outgoing(lane::rma).grant(static_cast<std::uint64_t>(answer_cost(answer)));
   for (served_call& call : calls) {
-    if (call.id != answer.call || call.unanswered == 0) continue;
+    if (call.id != answer.call) continue;
     status outcome = status::from_value(answer.variant);
     if (payload.size() != 0) {
       if (extent{.size = call.into.size()}.check(answer.first, payload.size(), access::none).failed()) break;
       outcome = context->copy({call.into.data() + answer.first, payload.size(), call.into.type()}, payload);
     }
-    if (outcome.failed()) call.outcome = outcome;
+    if (outcome.failed()) call.fault = outcome;
     call.old_value = answer.first;
-    if (--call.unanswered == 0) call.answered.notify_all();
+    if (--call.unanswered > 0) return;
+    call.unlink();
+    call.end(call.fault);
     return;
   }
   fail(errc::malformed);

@@ -24,6 +24,23 @@ void waiting_stream_recv::begin() noexcept {
   }
 }
 
+bool stream_recv_op::take_from_ucx() noexcept {
+  endpoint_state& from = *endpoint_;
+  if (!from.stream.empty() || !from.stream.waiters().empty() || !into_.on_host() || into_.size() == 0 ||
+      !from.supports(feature::stream))
+    return false;
+  const auto copy = [this](const const_buffer& piece) {
+    if (exactly_ ? piece.size() != into_.size() : piece.size() > into_.size()) return false;
+    copy_host(into_.data(), piece.data(), filled_ = piece.size());
+    return true;
+  };
+  const auto arrived = [&] {
+    return filled_ != 0 || !from.stream.empty() ||
+           (from.worker->undigested() && from.take_stream_piece(copy));
+  };
+  return (arrived() || from.worker->linger(arrived)) && filled_ != 0;
+}
+
 // Through one buffer, so that a cancellation can put everything back.
 task<std::size_t> stream_recv_pieces(endpoint_state* endpoint, std::span<const mutable_buffer> pieces) {
   const block whole(total_size(pieces));

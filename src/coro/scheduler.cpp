@@ -21,12 +21,12 @@ void scheduler::run_turn() {
   // Each job gets a whole budget, so that they take equal turns. Resuming has a price too, or
   // coroutines that keep waking each other would keep the loop from polling.
   constexpr std::ptrdiff_t resume_weight = 8;
-  const no_lingering afterwards;
   for (std::ptrdiff_t spent = 0; spent < turn_budget && !ready_.empty();) {
     budget_left = turn_budget;
     run(ready_.pop_front());
     spent += turn_budget - budget_left + resume_weight;
   }
+  may_linger = false;
 }
 
 }  // namespace coucx::detail

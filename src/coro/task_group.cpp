@@ -6,7 +6,7 @@
 
 namespace coucx {
 
-task_group::~task_group() {
+void task_group::abandon() noexcept {
   while (!children_.empty()) delete &children_.front();
   if (failure_ && !joining_ && std::uncaught_exceptions() == 0) {
     try {
@@ -63,15 +63,6 @@ void task_group::join_op::await_resume() {
   const bool cut_short = std::exchange(group_->cut_short_, false);
   if (group_->failure_) std::rethrow_exception(std::exchange(group_->failure_, nullptr));
   if (cancelled_ && cut_short) detail::raise(errc::cancelled, "join");
-}
-
-result<void> task_group::join_op::outcome() {
-  try {
-    await_resume();
-    return {};
-  } catch (const std::system_error& failure) {
-    return failure.code();
-  }
 }
 
 }  // namespace coucx

@@ -1,4 +1,5 @@
 #include <asio/bind_cancellation_slot.hpp>
+#include <asio/bind_executor.hpp>
 #include <asio/co_spawn.hpp>
 #include <asio/experimental/awaitable_operators.hpp>
 #include <asio/io_context.hpp>
@@ -59,6 +60,24 @@ TEST_P(runtimes, asio_awaits_and_cancels_our_operations) {
   });
   io.run_for(60s);
   EXPECT_TRUE(done);
+}
+
+TEST_P(runtimes, asio_handlers_run_later_and_on_their_own_executor) {
+  asio::io_context io;
+  asio::io_context other;
+  asio_driver driver(io.get_executor(), loop);
+  std::string calls;
+  driver.async(checkpoint(),
+               asio::bind_executor(other, [&](const std::exception_ptr&) { calls += "other "; }));
+  driver.async(endpoint().tag_send({}, 1), [&](const std::exception_ptr& failure) {
+    calls += failure && io.get_executor().running_in_this_thread() ? "failed " : "wrong ";
+    driver.stop();
+  });
+  EXPECT_EQ(calls, "");
+  io.run_for(60s);
+  EXPECT_EQ(calls, "failed ");
+  other.run_for(60s);
+  EXPECT_EQ(calls, "failed other ");
 }
 
 task<> ping(acceptor& door) {

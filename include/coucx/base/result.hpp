@@ -93,5 +93,15 @@ auto success_of(Produce produce) -> result<decltype(produce())> {
   }
 }
 
+/// Like success_of(), but a `std::system_error` becomes a failure.
+template <class Produce>
+auto caught(Produce produce) -> result<decltype(produce())> {
+  try {
+    return success_of(produce);
+  } catch (const std::system_error& failure) {
+    return failure.code();
+  }
+}
+
 }  // namespace detail
 }  // namespace coucx

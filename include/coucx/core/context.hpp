@@ -61,7 +61,7 @@ class context_state {
   ~context_state();
 
   /// Copies with the CPU if both sides are host memory, and otherwise through UCX.
-  status copy(mutable_buffer to, const_buffer from) noexcept {
+  [[gnu::always_inline]] status copy(const mutable_buffer& to, const const_buffer& from) noexcept {
     if (!to.on_host() || !from.on_host()) [[unlikely]]
       return copy_through_ucx(to, from);
     copy_host(to.data(), from.data(), from.size());

@@ -62,6 +62,12 @@ struct control {
     return {this, key == 0 && offset == 0 && second == 0 ? short_size : sizeof(control)};
   }
 
+  /// Checks the whole of a put, get or atomic.
+  [[nodiscard, gnu::always_inline]] status check(const extent& target) const noexcept {
+    if (kind == type::atomic) return target.check_atomic(offset, size);
+    return target.check(offset, second, kind == type::put ? access::write : access::read);
+  }
+
   /// Gives nothing unless the header is well-formed for a payload of that size.
   [[nodiscard]] static std::optional<control> parse(const_buffer header, std::size_t payload_size) noexcept;
 };
@@ -69,7 +75,8 @@ struct control {
 /// Performs an atomic with the CPU and gives the old value. The mapped and served paths both use it,
 /// which is what makes them atomic with each other.
 template <class T>
-T apply_atomic(std::byte* address, atomic_kind kind, T operand, T comparand) noexcept {
+[[gnu::always_inline]] inline T apply_atomic(std::byte* address, atomic_kind kind, T operand,
+                                             T comparand) noexcept {
   const std::atomic_ref<T> cell(*reinterpret_cast<T*>(address));
   switch (kind) {
     case atomic_kind::add:
@@ -86,6 +93,14 @@ T apply_atomic(std::byte* address, atomic_kind kind, T operand, T comparand) noe
       cell.compare_exchange_strong(comparand, operand);
   }
   return comparand;
+}
+
+[[gnu::always_inline]] inline std::uint64_t apply_atomic(std::byte* address,
+                                                         const control& request) noexcept {
+  const auto kind = static_cast<atomic_kind>(request.variant);
+  if (request.size == 8) return apply_atomic(address, kind, request.first, request.second);
+  return apply_atomic(address, kind, static_cast<std::uint32_t>(request.first),
+                      static_cast<std::uint32_t>(request.second));
 }
 
 /// Checks a put, get or atomic against `target`, and gives the bytes that it may touch.

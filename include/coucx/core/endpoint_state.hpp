@@ -71,12 +71,20 @@ class parcel : public transfer, public recycled {
 
 /// A put, get or atomic that the peer serves, while answers are outstanding.
 struct served_call : list_hook<served_call> {
+  /// Called when the last answer has come, or the endpoint has ended. The call is no longer listed.
+  virtual void end(status answer) noexcept = 0;
+  using list_hook::linked;
+
   std::uint32_t id = 0;
-  std::size_t unanswered = 0;
-  status outcome;
+  std::uint32_t unanswered = 0;
+  status fault;
   mutable_buffer into;
   std::uint64_t old_value = 0;
-  wait_list answered;
+
+ protected:
+  explicit served_call(const mutable_buffer& room) noexcept : into(room) {}
+  served_call(const served_call&) = default;
+  ~served_call() = default;
 };
 
 /// A connection. It fails in two steps: `fail` may be called anywhere and only records the reason;
@@ -160,6 +168,20 @@ class endpoint_state final : public am_origin {
   }
   void receive(ref<inbound> message);
   void drain_stream() noexcept;
+  /// Takes the next piece of stream data from UCX, if there is one, and queues it unless `use` returns true.
+  template <std::predicate<const_buffer> Use>
+  [[gnu::always_inline]] bool take_stream_piece(Use use) noexcept {
+    std::size_t size = 0;
+    void* data = ucp_stream_recv_data_nb(native, &size);
+    if (!UCS_PTR_IS_PTR(data)) return false;
+    if (!incoming(lane::stream).arrived(static_cast<std::int64_t>(size), cap())) [[unlikely]]
+      fail(errc::overflow);
+    const bool used = use({data, size});
+    if (!used) queue_stream_piece({data, size});
+    ucp_stream_data_release(native, data);
+    consumed(lane::stream, used ? static_cast<std::int64_t>(size) : stream.take_consumed());
+    return true;
+  }
   [[gnu::always_inline]] void am_taken(const inbound& message) noexcept override {
     count_received(message.size);
     consumed(lane::am, message_cost(message.size, message.header().size()));
@@ -216,6 +238,7 @@ class endpoint_state final : public am_origin {
     into.push(std::move(message));
   }
   am_queue& add_queue(am_id id);
+  void queue_stream_piece(const const_buffer& piece) noexcept;
   void return_credit(lane which, std::uint64_t credit) noexcept;
   void restrict_features(feature allowed) noexcept;
   void learn_transports();

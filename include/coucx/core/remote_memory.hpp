@@ -24,7 +24,8 @@ struct remote_region final : counted, attachment {
   void on_teardown() noexcept override;
 
   /// Why no access can succeed now.
-  [[nodiscard]] status obstacle(const endpoint_state& through, feature wanted) const noexcept {
+  [[nodiscard, gnu::always_inline]] status obstacle(const endpoint_state& through,
+                                                    feature wanted) const noexcept {
     if (endpoint.get() != &through) return errc::invalid_handle;
     if (through.state.failed()) return through.state;
     if (!through.supports(wanted)) return errc::feature_disabled;

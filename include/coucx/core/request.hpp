@@ -169,10 +169,13 @@ class request : public waiter, public transfer {
     if (returned == nullptr) [[likely]] {
       status_ = {};
     } else if (pending()) {  // Otherwise UCX has called back already.
-      memory_ = region::pin_of(bytes.registration());
+      pin_memory(bytes);
       track(*owner_, returned);
     }
   }
+
+  void pin_memory(const const_buffer& bytes) noexcept { memory_ = region::pin_of(bytes.registration()); }
+  void start_grace() noexcept;
 
   /// For destruction in mid-await, when there is no time for a grace period.
   void withdraw() noexcept {

@@ -40,19 +40,27 @@ class stream_recv_op final : public quick_op<stream_recv_op, waiting_stream_recv
     if (endpoint_ == nullptr || endpoint_->state.failed()) [[unlikely]]
       return false;
     endpoint_->check_thread();
-    if (!endpoint_->stream.try_fill(into_)) return false;
-    endpoint_->consumed(lane::stream, endpoint_->stream.take_consumed());
-    endpoint_->count_received(into_.size());
+    if (endpoint_->stream.try_fill(into_)) {
+      filled_ = into_.size();
+      endpoint_->consumed(lane::stream, endpoint_->stream.take_consumed());
+    } else if (!take_from_ucx()) {
+      return false;
+    }
+    endpoint_->count_received(filled_);
     return true;
   }
 
   waiting_stream_recv make_full() const noexcept { return {endpoint_, into_, exactly_}; }
-  [[nodiscard]] std::size_t value() const noexcept { return into_.size(); }
-  [[nodiscard]] std::ptrdiff_t weight() const noexcept { return transfer_weight(into_.size()); }
+  [[nodiscard]] std::size_t value() const noexcept { return filled_; }
+  [[nodiscard]] std::ptrdiff_t weight() const noexcept { return transfer_weight(filled_); }
 
  private:
+  /// Lingers for the next piece, and tells whether that alone has served the receive.
+  bool take_from_ucx() noexcept;
+
   endpoint_state* endpoint_;
   mutable_buffer into_;
+  std::size_t filled_ = 0;
   bool exactly_;
 };
 

@@ -37,6 +37,7 @@ class worker_state final : public am_origin, public source {
   }
   /// Acts on what the last progress call has brought, unless that has been done.
   void digest() noexcept;
+  [[nodiscard]] bool undigested() const noexcept { return undigested_; }
   /// Polls until nothing more arrives, within a bound.
   void drain() noexcept;
   status explain(ucs_status_t code) noexcept override;

@@ -46,13 +46,15 @@ inline constinit thread_local bool may_linger = false;
 /// Denies that to what is started during its lifetime, because the starter has more to do.
 class no_lingering {
  public:
-  no_lingering() = default;
+  explicit no_lingering(bool deny = true) noexcept : denied_(deny && std::exchange(may_linger, false)) {}
   no_lingering(const no_lingering&) = delete;
   no_lingering& operator=(const no_lingering&) = delete;
-  ~no_lingering() { may_linger = before_; }
+  ~no_lingering() {
+    if (denied_) may_linger = true;
+  }
 
  private:
-  bool before_ = std::exchange(may_linger, false);
+  bool denied_;
 };
 
 /// A thread's queue of jobs. UCX callbacks only add to it, so user code never runs inside UCX.

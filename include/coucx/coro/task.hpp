@@ -18,10 +18,9 @@ namespace detail {
 struct promise_base : recycled {
   struct resume_caller : std::suspend_always {
     template <class Promise>
-    std::coroutine_handle<> await_suspend(std::coroutine_handle<Promise> self) noexcept {
+    void await_suspend(std::coroutine_handle<Promise> self) noexcept {
       // The caller is set only once the task has suspended. Until then it is on the stack below us.
-      const auto caller = self.promise().caller;
-      return caller ? caller : std::noop_coroutine();
+      if (const auto caller = self.promise().caller) caller.resume();
     }
   };
 
@@ -84,7 +83,7 @@ class [[nodiscard]] task : public detail::awaitable<task<T>> {
   using promise_type = detail::promise<T>;
   explicit task(std::coroutine_handle<promise_type> frame) noexcept : frame_(frame) {}
 
-  bool start(std::coroutine_handle<> caller, detail::cancel_scope& scope) {
+  [[gnu::always_inline]] bool start(std::coroutine_handle<> caller, detail::cancel_scope& scope) {
     if (frame_ && frame_.promise().scope != nullptr) [[unlikely]]
       *this = {};  // It was awaited before.
     if (!frame_) [[unlikely]]
@@ -105,11 +104,7 @@ class [[nodiscard]] task : public detail::awaitable<task<T>> {
   }
 
   result<T> outcome() {
-    try {
-      return detail::success_of([this] { return await_resume(); });
-    } catch (const std::system_error& failure) {
-      return failure.code();
-    }
+    return detail::caught([this] { return await_resume(); });
   }
   /// @endcond
 

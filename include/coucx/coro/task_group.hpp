@@ -20,6 +20,9 @@ template <operation Op>
   }
 }
 
+template <bool Race, class Ops>
+class gather_op;
+
 }  // namespace detail
 
 /// Owns operations that run concurrently on this thread.
@@ -33,23 +36,29 @@ template <operation Op>
 /// @ingroup tasks
 class task_group {
   class join_op;
+  template <bool, class>
+  friend class detail::gather_op;
 
  public:
   task_group() = default;
   task_group(const task_group&) = delete;
   task_group& operator=(const task_group&) = delete;
-  ~task_group();
+  ~task_group() {
+    if (!succeeded()) abandon();
+  }
 
   /// Starts `op` now, and returns once it first suspends or ends. Its value is dropped.
   template <operation Op>
   void spawn(Op op) {
-    (new child<Op, drop_value>(*this, std::move(op), {}))->start();
+    const detail::no_lingering spawning;
+    launch(std::move(op), drop_value());
   }
 
   /// Like spawn(Op), and passes the value to `sink`; `std::monostate` stands for void.
   template <operation Op, class Sink>
   void spawn(Op op, Sink sink) {
-    (new child<Op, Sink>(*this, std::move(op), std::move(sink)))->start();
+    const detail::no_lingering spawning;
+    launch(std::move(op), std::move(sink));
   }
 
   /// Cancels every child, including those spawned before the next join() ends.
@@ -88,8 +97,7 @@ class task_group {
     child(task_group& owner, Op&& work, Sink&& taker)
         : member(owner), op(std::move(work)), sink(std::move(taker)) {}
 
-    void start() noexcept {
-      const detail::no_lingering spawning;
+    [[gnu::always_inline]] void start() noexcept {
       end_unless([this] { return op.start(this->handle(), scope); });
     }
     void resumed() noexcept {
@@ -118,7 +126,9 @@ class task_group {
     virtual ~join_op() = default;
     bool start(std::coroutine_handle<> caller, detail::cancel_scope& scope);
     void await_resume();
-    result<void> outcome();
+    result<void> outcome() {
+      return detail::caught([this] { await_resume(); });
+    }
 
    private:
     void cancel() noexcept override;
@@ -130,7 +140,13 @@ class task_group {
     bool cancelled_ = false;
   };
 
+  template <class Op, class Sink>
+  [[gnu::always_inline]] void launch(Op&& op, Sink sink) {
+    (new child<Op, Sink>(*this, std::forward<Op>(op), std::move(sink)))->start();
+  }
+  [[nodiscard]] bool succeeded() const noexcept { return empty() && !failure_; }
   void record_failure() noexcept;
+  void abandon() noexcept;
 
   detail::list<member> children_;
   detail::wait_list emptied_;

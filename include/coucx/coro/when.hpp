@@ -22,41 +22,96 @@ concept all_void = (std::is_void_v<value_of<Ops>> && ...);
 template <class Range>
 concept operation_range = std::ranges::sized_range<Range> && operation<std::ranges::range_value_t<Range>>;
 
-/// Runs operations that each fill a slot. With `Race`, the first to finish cancels the rest.
-template <bool Race>
-class gathering : public task_group {
- public:
-  template <class Op>
-  void add(Op& op, slot<Op>& into) {
-    spawn(std::move(op), [this, &into](auto&& value) {
-      into.emplace(std::forward<decltype(value)>(value));
-      won_ = Race;
-      if (Race) cancel();
-    });
-  }
+/// Where the values of a tuple or a range of operations go.
+template <class Range>
+struct slots_for {
+  using operation_type = std::ranges::range_value_t<Range>;
+  static constexpr bool only_void = all_void<operation_type>;
 
-  template <class... Ops>
-  void add_each(std::tuple<slot<Ops>...>& slots, Ops&... ops) {
-    std::apply([&](auto&... into) { (add(ops, into), ...); }, slots);
-  }
-
-  template <class Range, class Slot>
-  void add_range(std::vector<Slot>& slots, Range& ops) {
+  /// Calls `visit` with each operation, its slot, and whether it is known to be the last.
+  void pair_up(Range& ops, auto visit) {
     slots.resize(std::ranges::size(ops));
     auto into = slots.begin();
-    for (auto& op : ops) add(op, *into++);
+    for (auto& op : ops) visit(op, *into++, false);
+  }
+  auto values() {
+    std::vector<value_of<operation_type>> all;
+    all.reserve(slots.size());
+    for (auto& each : slots) all.push_back(std::move(*each));
+    return all;
   }
 
-  /// A race that has a winner succeeded, even if it was cancelled while the losers ended.
-  task<> join_race() {
-    try {
-      co_await join();
-    } catch (const error& failure) {
-      if (!won_ || failure.code() != errc::cancelled) throw;
+  std::vector<slot<operation_type>> slots;
+};
+
+template <class... Ops>
+struct slots_for<std::tuple<Ops...>> {
+  static constexpr bool only_void = all_void<Ops...>;
+
+  [[gnu::always_inline]] void pair_up(std::tuple<Ops...>& ops, auto visit) {
+    [&]<std::size_t... Index>(std::index_sequence<Index...>) {
+      (visit(std::get<Index>(ops), std::get<Index>(slots), Index + 1 == sizeof...(Ops)), ...);
+    }(std::index_sequence_for<Ops...>());
+  }
+  auto values() {
+    return std::apply(
+        [](auto&... each) { return std::tuple<or_monostate<value_of<Ops>>...>(std::move(*each)...); }, slots);
+  }
+
+  std::tuple<slot<Ops>...> slots;
+};
+
+/// Runs a tuple or a range of operations. With `Race`, the first to finish cancels the rest.
+template <bool Race, class Ops>
+class [[nodiscard]] gather_op : public awaitable<gather_op<Race, Ops>> {
+ public:
+  template <class... From>
+  explicit gather_op(std::in_place_t /*tag*/, From&... from) : ops_(std::move(from)...) {}
+  gather_op(gather_op&& other) noexcept(std::is_nothrow_move_constructible_v<Ops>)
+      : ops_(std::move(other.ops_)) {}
+
+  bool start(std::coroutine_handle<> caller, cancel_scope& scope) {
+    if (scope.requested) [[unlikely]]
+      return false;
+    started_ = true;
+    got_.pair_up(ops_, [this](auto& op, auto& into, bool last) {
+      const no_lingering before_the_last(!last);
+      group_.launch(std::move(op), [this, &into](auto&& value) {
+        into.emplace(std::forward<decltype(value)>(value));
+        if constexpr (Race) {
+          won_ = true;
+          group_.cancel();
+        }
+      });
+    });
+    return !group_.succeeded() && join_.emplace(group_).start(caller, scope);
+  }
+
+  auto await_resume() {
+    if (!started_) [[unlikely]]
+      raise(errc::cancelled, Race ? "when_any" : "when_all");
+    if (join_) {
+      if (won_)
+        group_.cut_short_ = false;  // It has succeeded, even if it was cancelled while the losers ended.
+      join_->await_resume();
+    }
+    if constexpr (Race) {
+      return std::move(got_.slots);
+    } else if constexpr (!slots_for<Ops>::only_void) {
+      return got_.values();
     }
   }
 
+  auto outcome() {
+    return caught([this] { return await_resume(); });
+  }
+
  private:
+  Ops ops_;
+  slots_for<Ops> got_;
+  task_group group_;
+  std::optional<task_group::join_op> join_;
+  bool started_ = false;
   bool won_ = false;
 };
 
@@ -68,34 +123,15 @@ class gathering : public task_group {
 /// the others and is rethrown once they have ended.
 /// @ingroup tasks
 template <operation... Ops>
-auto when_all(Ops... ops) -> task<
-    std::conditional_t<detail::all_void<Ops...>, void, std::tuple<detail::or_monostate<value_of<Ops>>...>>> {
-  co_await checkpoint();
-  std::tuple<detail::slot<Ops>...> slots;
-  detail::gathering<false> group;
-  group.add_each(slots, ops...);
-  co_await group.join();
-  if constexpr (!detail::all_void<Ops...>) {
-    co_return std::apply([](auto&... each) { return std::make_tuple(std::move(*each)...); }, slots);
-  }
+[[nodiscard]] auto when_all(Ops... ops) {
+  return detail::gather_op<false, std::tuple<Ops...>>(std::in_place, ops...);
 }
 
 /// when_all() for a container of operations. Gives a vector of their values, or void.
 /// @ingroup tasks
-template <detail::operation_range Range, class Op = std::ranges::range_value_t<Range>>
-auto when_all(Range ops)
-    -> task<std::conditional_t<detail::all_void<Op>, void, std::vector<detail::or_monostate<value_of<Op>>>>> {
-  co_await checkpoint();
-  std::vector<detail::slot<Op>> slots;
-  detail::gathering<false> group;
-  group.add_range(slots, ops);
-  co_await group.join();
-  if constexpr (!detail::all_void<Op>) {
-    std::vector<value_of<Op>> values;
-    values.reserve(slots.size());
-    for (auto& each : slots) values.push_back(std::move(*each));
-    co_return values;
-  }
+template <detail::operation_range Range>
+[[nodiscard]] auto when_all(Range ops) {
+  return detail::gather_op<false, Range>(std::in_place, ops);
 }
 
 /// Runs all `ops` until one finishes, then cancels the others and waits for them.
@@ -104,25 +140,15 @@ auto when_all(Range ops)
 /// before its cancellation takes effect keeps its value, so that no message is lost.
 /// @ingroup tasks
 template <operation... Ops>
-task<std::tuple<detail::slot<Ops>...>> when_any(Ops... ops) {
-  co_await checkpoint();
-  std::tuple<detail::slot<Ops>...> slots;
-  detail::gathering<true> group;
-  group.add_each(slots, ops...);
-  co_await group.join_race();
-  co_return std::move(slots);
+[[nodiscard]] auto when_any(Ops... ops) {
+  return detail::gather_op<true, std::tuple<Ops...>>(std::in_place, ops...);
 }
 
 /// when_any() for a container of operations. Gives a vector of optionals; an empty one at once for none.
 /// @ingroup tasks
-template <detail::operation_range Range, class Op = std::ranges::range_value_t<Range>>
-task<std::vector<detail::slot<Op>>> when_any(Range ops) {
-  co_await checkpoint();
-  std::vector<detail::slot<Op>> slots;
-  detail::gathering<true> group;
-  group.add_range(slots, ops);
-  co_await group.join_race();
-  co_return slots;
+template <detail::operation_range Range>
+[[nodiscard]] auto when_any(Range ops) {
+  return detail::gather_op<true, Range>(std::in_place, ops);
 }
 
 }  // namespace coucx

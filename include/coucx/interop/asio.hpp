@@ -10,38 +10,13 @@
 #include <asio/posix/stream_descriptor.hpp>
 #include <exception>
 #include <memory>
+#include <optional>
 
+#include "coucx/base/ref.hpp"
 #include "coucx/io/event_loop.hpp"
 
 namespace coucx {
 namespace detail {
-
-/// Lets Asio's terminal cancellation reach an operation while it is suspended.
-template <operation Op, class Slot>
-class slot_op final : public scoped_op<slot_op<Op, Slot>, Op> {
- public:
-  slot_op(Slot slot, Op&& op) : scoped_op<slot_op, Op>(std::move(op)), slot_(slot) {}
-  slot_op(slot_op&&) = default;
-  ~slot_op() override { on_resume(); }
-
-  void on_suspend() {
-    suspended_ = true;
-    listening_ = slot_.is_connected();
-    if (!listening_) return;
-    slot_.assign([this](::asio::cancellation_type type) {
-      if ((type & ::asio::cancellation_type::terminal) != ::asio::cancellation_type::none) this->cancel();
-    });
-  }
-  void on_resume() noexcept {
-    if (std::exchange(listening_, false)) slot_.clear();
-  }
-  [[nodiscard]] bool suspended() const noexcept { return suspended_; }
-
- private:
-  Slot slot_;
-  bool suspended_ = false;
-  bool listening_ = false;
-};
 
 template <class T>
 struct asio_signature {
@@ -54,28 +29,98 @@ struct asio_signature<void> {
   using arguments = std::tuple<std::exception_ptr>;
 };
 
-template <class Op, class Handler>
-task<> complete_for_asio(Op op, Handler handler, ::asio::any_io_executor fallback) {
-  const auto work = ::asio::make_work_guard(::asio::get_associated_executor(handler, fallback));
-  slot_op running(::asio::get_associated_cancellation_slot(handler), std::move(op));
-  typename asio_signature<value_of<Op>>::arguments arguments;
-  try {
-    if constexpr (std::is_void_v<value_of<Op>>) {
-      co_await running;
-    } else {
-      std::get<1>(arguments) = co_await running;
-    }
-  } catch (...) {
-    std::get<0>(arguments) = std::current_exception();
+/// Runs `Op` for an Asio handler: Asio's terminal cancellation reaches it, and it gives the handler's
+/// arguments.
+template <operation Op, class Slot>
+class asio_op final : public scoped_op<asio_op<Op, Slot>, Op>, job {
+  using base = scoped_op<asio_op, Op>;
+  using arguments = typename asio_signature<value_of<Op>>::arguments;
+
+ public:
+  asio_op(Slot slot, Op&& op) : base(std::move(op)), slot_(slot) {}
+  asio_op(asio_op&&) = default;
+  ~asio_op() override { on_resume(); }
+
+  bool start(std::coroutine_handle<> caller, cancel_scope& scope) {
+    if (base::start(caller, scope)) return true;
+    // Asio forbids completing inside the initiating function. Its own `post` would have to wait for our
+    // loop to stop spinning, so the detour goes through ours.
+    continuation_ = caller;
+    scheduler::current().post(*this);
+    return true;
   }
-  auto call = [handler = std::move(handler), arguments = std::move(arguments)]() mutable {
-    std::apply(std::move(handler), std::move(arguments));
-  };
-  // Asio forbids completing inside the initiating function. Its own `post` would have to wait for our
-  // loop to stop spinning, so the detour goes through ours.
-  if (!running.suspended()) co_await shielded(yield());
-  ::asio::dispatch(work.get_executor(), std::move(call));
-}
+
+  arguments await_resume() {
+    try {
+      if constexpr (std::is_void_v<value_of<Op>>) {
+        base::await_resume();
+        return {};
+      } else {
+        return {nullptr, base::await_resume()};
+      }
+    } catch (...) {
+      arguments failed;
+      std::get<0>(failed) = std::current_exception();
+      return failed;
+    }
+  }
+  result<arguments> outcome() { return {std::in_place, await_resume()}; }
+
+  void on_suspend() {
+    listening_ = slot_.is_connected();
+    if (!listening_) return;
+    slot_.assign([this](::asio::cancellation_type type) {
+      if ((type & ::asio::cancellation_type::terminal) != ::asio::cancellation_type::none) this->cancel();
+    });
+  }
+  void on_resume() noexcept {
+    if (std::exchange(listening_, false)) slot_.clear();
+  }
+
+ private:
+  Slot slot_;
+  bool listening_ = false;
+};
+
+/// Where a driver polls its loop.
+struct asio_home : counted {
+  explicit asio_home(::asio::any_io_executor where) : executor(std::move(where)) {}
+  ::asio::any_io_executor executor;
+  bool polling = false;
+};
+
+/// Calls a handler on its executor. The driver's own needs no work guard, nor a dispatch while it polls.
+template <class Handler>
+class asio_completion {
+  using executor = ::asio::associated_executor_t<Handler, ::asio::any_io_executor>;
+
+ public:
+  asio_completion(ref<asio_home> home, Handler&& handler)
+      : home_(std::move(home)), handler_(std::move(handler)) {
+    const executor wanted = ::asio::get_associated_executor(handler_, home_->executor);
+    if constexpr (std::is_same_v<executor, ::asio::any_io_executor>) {
+      if (wanted == home_->executor) return;
+    }
+    elsewhere_.emplace(wanted);
+  }
+
+  template <class Arguments>
+  void operator()(result<Arguments> got) {
+    if (!elsewhere_ && home_->polling) {
+      std::apply(std::move(handler_), std::move(*got));
+      return;
+    }
+    const executor wanted = ::asio::get_associated_executor(handler_, home_->executor);
+    ::asio::dispatch(wanted, [handler = std::move(handler_), arguments = std::move(*got)]() mutable {
+      std::apply(std::move(handler), std::move(arguments));
+    });
+  }
+
+ private:
+  ref<asio_home> home_;
+  Handler handler_;
+  std::optional<::asio::executor_work_guard<executor>> elsewhere_;
+};
 
 }  // namespace detail
 
@@ -87,12 +132,13 @@ task<> complete_for_asio(Op op, Handler handler, ::asio::any_io_executor fallbac
 class asio_driver {
  public:
   /// Starts driving `loop` on `executor`.
-  asio_driver(const ::asio::any_io_executor& executor, event_loop& loop) : loop_(loop), executor_(executor) {
+  asio_driver(const ::asio::any_io_executor& executor, event_loop& loop)
+      : loop_(loop), home_(detail::make_ref<detail::asio_home>(executor)) {
     // Asio closes the descriptor that it is given.
     const int duplicate = ::fcntl(loop.descriptor(), F_DUPFD_CLOEXEC, 0);
     if (duplicate < 0) detail::raise_errno("asio_driver");
     watched_ = std::make_shared<::asio::posix::stream_descriptor>(executor, duplicate);
-    watch(watched_, loop);
+    watch(watched_, home_, loop);
   }
   asio_driver(const asio_driver&) = delete;
   asio_driver& operator=(const asio_driver&) = delete;
@@ -108,31 +154,35 @@ class asio_driver {
   template <operation Op, class Token>
   auto async(Op op, Token&& token) {
     const auto initiate = [this](auto handler, Op started) {
-      loop_.spawn(detail::complete_for_asio(std::move(started), std::move(handler), executor_),
-                  [](result<> outcome) { outcome.value(); });
+      detail::asio_op running(::asio::get_associated_cancellation_slot(handler), std::move(started));
+      loop_.spawn(std::move(running), detail::asio_completion(home_, std::move(handler)));
     };
     using signature = typename detail::asio_signature<value_of<Op>>::type;
     return ::asio::async_initiate<Token, signature>(initiate, token, std::move(op));
   }
 
  private:
-  static void watch(const std::shared_ptr<::asio::posix::stream_descriptor>& watched, event_loop& loop) {
-    const auto on_readable = [weak = std::weak_ptr(watched), &loop](std::error_code failure) {
+  static void watch(const std::shared_ptr<::asio::posix::stream_descriptor>& watched,
+                    const detail::ref<detail::asio_home>& home, event_loop& loop) {
+    const auto on_readable = [weak = std::weak_ptr(watched), home, &loop](std::error_code failure) {
       const auto alive = weak.lock();
       if (failure || !alive) return;
+      std::exception_ptr thrown;
+      home->polling = true;
       try {
         loop.poll();
       } catch (...) {
-        watch(alive, loop);
-        throw;
+        thrown = std::current_exception();
       }
-      watch(alive, loop);
+      home->polling = false;
+      watch(alive, home, loop);
+      if (thrown) std::rethrow_exception(thrown);
     };
     watched->async_wait(::asio::posix::descriptor_base::wait_read, on_readable);
   }
 
   event_loop& loop_;
-  ::asio::any_io_executor executor_;
+  detail::ref<detail::asio_home> home_;
   std::shared_ptr<::asio::posix::stream_descriptor> watched_;
 };
 
