@@ -94,9 +94,9 @@ def interfaces(transport):
 
 def sizes(transport, full):
     # On both sides of the queue's element, the segment and the rendezvous threshold.
-    every = (0, 1, 100, 470, 490, 4 * KIB + 1, 8200, 8300, 60 * KIB - 1, 60 * KIB, 300_001, 4 * MIB, 64 * MIB)
+    every = (0, 1, 100, 1040, 1060, 4 * KIB + 1, 8200, 8300, 60 * KIB - 1, 60 * KIB, 300_001, 4 * MIB, 64 * MIB)
     for test in ("tag", "stream", "am", "channel", "rpc") if full else ("tag", "channel"):
-        for size in every if full else (0, 470, 490, 8200, 8300, 60 * KIB - 1, 60 * KIB, 64 * MIB):
+        for size in every if full else (0, 1040, 1060, 8200, 8300, 60 * KIB - 1, 60 * KIB, 64 * MIB):
             if size == 0 and test == "stream":
                 continue
             if full or test == "tag":

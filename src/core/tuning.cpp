@@ -58,7 +58,8 @@ tcp_segments apply_tuned_defaults(config& settings) {
   // UCX would fall back to private memory for its queues, and then crash.
   shm("ALLOC", "md");
   shm("FIFO_SIZE", "64");
-  shm("FIFO_ELEM_SIZE", "512");
+  // A message of 1 KiB fits, and an odd number of cache lines spreads the elements over the cache.
+  shm("FIFO_ELEM_SIZE", "1088");
   // Just enough for the queue's buffers to come from one allocation.
   shm("RX_BUFS_GROW", "72");
 
