@@ -86,7 +86,10 @@ context_state::context_state(config settings, const context_options& chosen) : o
   if (options.receive_limit < (std::size_t{4} << 20) || options.receive_limit > (std::size_t{1} << 60)) {
     raise(errc::invalid_argument, "making a context (receive_limit must be from 4 MiB to 1 EiB)");
   }
-  if (!options.shared_fate) widest_segments = apply_tuned_defaults(settings);
+  if (!options.shared_fate) {
+    widest_segments = apply_tuned_defaults(settings);
+    self_registered = least_self_registered(settings);
+  }
   // Without failure handling, UCX names endpoints by their addresses, and follows one even in a message
   // that arrives after we have closed it.
   if (options.shared_fate && !settings.get("PROTO_INDIRECT_ID")) settings.modify("PROTO_INDIRECT_ID", "on");

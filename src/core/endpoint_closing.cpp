@@ -104,7 +104,7 @@ void endpoint_state::tear_down() noexcept {
   abandon_transfers();
   release_waiters();
   if (lifeline_ && ours && worker->one_peer && same_host_transport) {
-    lifeline::linger(std::move(lifeline_), ref<requester>(worker));
+    lifeline::outlast(std::move(lifeline_), ref<requester>(worker));
   }
   lifeline_.reset();
   if (state == errc::peer_lost) remove_orphaned_segments(*context);

@@ -26,6 +26,7 @@ endpoint_state::endpoint_state(worker_state& parent, bool coucx_peer, std::strin
     : worker(&parent), speaks_coucx(coucx_peer) {
   loop = parent.loop;
   context = parent.context;
+  self_registered = parent.self_registered;
   label = std::move(peer_name);
   if (speaks_coucx) {
     // A quarter of the limit each for tags, streams and active messages, less the one message that may

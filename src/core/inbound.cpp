@@ -50,6 +50,7 @@ void inbound::fetch(requester& from, job& then) noexcept {
   param.cb.recv_am = transfer::on_fetched;
   param.op_attr_mask |= UCP_OP_ATTR_FIELD_MEMORY_TYPE;
   param.memory_type = UCS_MEMORY_TYPE_HOST;
+  fetcher_->use_memory(param, storage_.bytes());
   void* returned =
       ucp_am_recv_data_nbx(worker_, std::exchange(descriptor_, nullptr), storage_.data(), size, &param);
   if (fetcher_ != nullptr) fetcher_->track(from, returned);  // Otherwise UCX has called back already.

@@ -58,7 +58,7 @@ void lifeline::run() {
   }
 }
 
-void lifeline::linger(std::unique_ptr<lifeline> line, ref<requester> worker) noexcept {
+void lifeline::outlast(std::unique_ptr<lifeline> line, ref<requester> worker) noexcept {
   line->read();
   if (!line->is_socket_ || line->cut_) return;
   ::shutdown(line->fd_.get(), SHUT_WR);

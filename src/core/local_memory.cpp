@@ -42,14 +42,37 @@ detail::region::~region() {
   if (native != nullptr && !context->origin.inherited()) ucp_mem_unmap(context->native, native);
 }
 
+ucs_status_t detail::region::map(const_buffer memory, bool allocate) noexcept {
+  ucp_mem_map_params_t params{};
+  params.field_mask = UCP_MEM_MAP_PARAM_FIELD_ADDRESS | UCP_MEM_MAP_PARAM_FIELD_LENGTH |
+                      UCP_MEM_MAP_PARAM_FIELD_FLAGS | UCP_MEM_MAP_PARAM_FIELD_PROT |
+                      UCP_MEM_MAP_PARAM_FIELD_MEMORY_TYPE;
+  params.address = const_cast<std::byte*>(memory.data());
+  params.length = memory.size();
+  params.flags = allocate ? UCP_MEM_MAP_ALLOCATE : 0;
+  params.memory_type = to_native(memory.type());
+  params.prot = UCP_MEM_MAP_PROT_LOCAL_READ | UCP_MEM_MAP_PROT_LOCAL_WRITE;
+  // A rendezvous reads and writes through the registration, so one that peers never learn of allows both.
+  if (rights != access::write) params.prot |= UCP_MEM_MAP_PROT_REMOTE_READ;
+  if (rights != access::read) params.prot |= UCP_MEM_MAP_PROT_REMOTE_WRITE;
+  return ucp_mem_map(context->native, &params, &native);
+}
+
+detail::region::pin detail::region::for_transfer(context_state& owner, const_buffer bytes) noexcept {
+  std::unique_ptr<region> made(new (std::nothrow) region(owner.shared_from_this(), 0));
+  if (!made || made->map(bytes, false) != UCS_OK) return pin_of(bytes.registration());
+  made->underlying = pin_of(bytes.registration());
+  return pin(made.release());
+}
+
 local_memory::local_memory(const context& ucx, mutable_buffer bytes, access rights)
-    : region_(new detail::region(ucx.state())) {
+    : region_(new detail::region(ucx.state(), detail::random_id())) {
   publish(bytes, rights, false);
 }
 
 local_memory local_memory::allocate(const context& ucx, std::size_t size, access rights, memory_type type) {
   local_memory memory;
-  memory.region_.reset(new detail::region(ucx.state()));
+  memory.region_.reset(new detail::region(ucx.state(), detail::random_id()));
   if (type == memory_type::host) {
     memory.region_->segment = detail::shared_segment::create(size, memory.region_->key);
     memory.publish({memory.region_->segment.data(), size}, rights, false);
@@ -64,24 +87,11 @@ void local_memory::publish(mutable_buffer bytes, access rights, bool allocate) {
   if (bytes.data() == nullptr && bytes.size() != 0 && !allocate) {
     detail::raise(errc::invalid_argument, "registering a null pointer");
   }
-  ucp_mem_map_params_t params{};
-  params.field_mask = UCP_MEM_MAP_PARAM_FIELD_ADDRESS | UCP_MEM_MAP_PARAM_FIELD_LENGTH |
-                      UCP_MEM_MAP_PARAM_FIELD_FLAGS | UCP_MEM_MAP_PARAM_FIELD_PROT |
-                      UCP_MEM_MAP_PARAM_FIELD_MEMORY_TYPE;
-  params.address = bytes.data();
-  params.length = bytes.size();
-  params.flags = allocate ? UCP_MEM_MAP_ALLOCATE : 0;
-  params.memory_type = detail::to_native(bytes.type());
-  params.prot = UCP_MEM_MAP_PROT_LOCAL_READ | UCP_MEM_MAP_PROT_LOCAL_WRITE;
-  // A rendezvous reads and writes through the registration, so one that peers never learn of allows both.
-  if (rights != access::write) params.prot |= UCP_MEM_MAP_PROT_REMOTE_READ;
-  if (rights != access::read) params.prot |= UCP_MEM_MAP_PROT_REMOTE_WRITE;
-
+  region.rights = rights;
   void* start = bytes.data();
   if (bytes.size() != 0) {
-    detail::check(ucp_mem_map(region.context->native, &params, &region.native),
-                  "registering " + std::to_string(bytes.size()) +
-                      (bytes.on_host() ? " bytes" : " bytes of device memory"));
+    detail::check(region.map(bytes, allocate), "registering " + std::to_string(bytes.size()) +
+                                                   (bytes.on_host() ? " bytes" : " bytes of device memory"));
   }
   if (allocate && region.native != nullptr) {
     ucp_mem_attr_t attributes{};
@@ -90,7 +100,6 @@ void local_memory::publish(mutable_buffer bytes, access rights, bool allocate) {
     start = attributes.address;
   }
   region.bytes = {start, bytes.size(), bytes.type(), &region};
-  region.rights = rights;
   region.context->regions.add(region.key,
                               {reinterpret_cast<std::uintptr_t>(start), bytes.size(), rights, bytes.type()});
 }

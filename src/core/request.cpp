@@ -5,6 +5,18 @@
 
 namespace coucx::detail {
 
+void transfer::use_memory(ucp_request_param_t& param, const_buffer bytes) noexcept {
+  const region* given = bytes.registration();
+  const bool registered = given != nullptr && given->context.get() == owner_->context;
+  if (!registered && !owner_->takes_as_is(bytes.size())) {
+    memory_ = region::for_transfer(*owner_->context, bytes);
+    bytes = {bytes.data(), bytes.size(), bytes.type(), memory_.get()};
+  } else {
+    pin_memory(bytes);
+  }
+  owner_->describe_memory(param, bytes);
+}
+
 void transfer::track(requester& owner, ucs_status_ptr_t returned) noexcept {
   owner_ = &owner;
   if (UCS_PTR_IS_PTR(returned)) {
@@ -27,6 +39,7 @@ void transfer::complete(void* native, ucs_status_t code) noexcept {
 void transfer::abandon(status why) noexcept {
   void* native = std::exchange(native_, nullptr);
   if (!owner_->context->origin.inherited()) ucp_request_free(native);
+  if (memory_) owner_->strand(std::move(memory_));
   unlink();
   done(why);
 }

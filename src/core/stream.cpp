@@ -19,7 +19,7 @@ void waiting_stream_recv::begin() noexcept {
   if (from.state.failed()) {
     from.stream.withdraw(*this, from.state);
   } else {
-    memory_ = region::pin_of(into.registration());
+    pin_memory(into);
     from.touch();
   }
 }

@@ -138,14 +138,13 @@ void waiting_tag_recv::post() {
   }
   ucp_request_param_t param;
   prepare(param, this);
-  pieces_ != nullptr ? pieces_->describe(param) : owner_->describe_memory(param, into_);
+  pieces_ != nullptr ? pieces_->describe(param) : use_memory(param, into_);
   const auto callback = [](void* native, ucs_status_t code, const ucp_tag_recv_info_t* found,
                            void* self) noexcept {
     static_cast<waiting_tag_recv*>(self)->on_received(native, code, *found);
   };
   launched(post_tag_recv(query_, pieces_ != nullptr ? pieces_->data() : into_.data(),
-                         pieces_ != nullptr ? pieces_->count() : into_.size(), param, callback),
-           into_);
+                         pieces_ != nullptr ? pieces_->count() : into_.size(), param, callback));
   // A halted worker yields what had wholly arrived. The rest never will.
   if (pending() && owner_->poller == nullptr) abandon(owner_->state);
 }

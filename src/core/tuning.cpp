@@ -51,8 +51,7 @@ tcp_segments apply_tuned_defaults(config& settings) {
   // With these size classes an unread message takes at most twice its size; see message_cost().
   general("RX_MPOOL_SIZES", "64,256,512,1K,2K,4K,8K,16K,32K,64K,128K");
 
-  // With the cache, an aborted send finishes only when every other transfer of the same memory has, and
-  // then writes to its worker, which we have destroyed by then.
+  // This spares us the cost of least_self_registered().
   if (ucx::works_without_registration_cache()) general("RCACHE_ENABLE", "n");
 
   // UCX would fall back to private memory for its queues, and then crash.
@@ -71,6 +70,13 @@ tcp_segments apply_tuned_defaults(config& settings) {
     return tcp_segments::as_configured;
   // An unread eager message of more than 128 KiB would take a whole wide segment, from a pool of 128.
   return own_threshold ? tcp_segments::wide : tcp_segments::plain;
+}
+
+std::size_t least_self_registered(const config& tuned) {
+  if (!ucx::invalidates_through_cache() || tuned.get("RCACHE_ENABLE") == "n") return SIZE_MAX;
+  // An active message's header counts towards the threshold. Of a user's own we know nothing.
+  return tuned.get("RNDV_THRESH") == std::to_string(rendezvous_threshold) ? rendezvous_threshold - 8192
+                                                                          : 1024;
 }
 
 // A context's settings would reach all its workers, but UCX reads an option's default anew for each.

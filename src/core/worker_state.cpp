@@ -19,6 +19,7 @@ worker_state::worker_state(std::shared_ptr<reactor> driver, std::shared_ptr<cont
       has_streams_(includes(owner_->options.features, feature::stream)) {
   loop = driver_.get();
   context = owner_.get();
+  self_registered = context->self_registered;
   require_room_for_worker(*context, loop->fd());
 
   segments = std::min(segments, context->widest_segments);

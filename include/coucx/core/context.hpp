@@ -55,7 +55,7 @@ constexpr bool includes(feature set, feature wanted) noexcept {
 
 class device_copier;
 
-class context_state {
+class context_state : public std::enable_shared_from_this<context_state> {
  public:
   context_state(config settings, const context_options& chosen);
   ~context_state();
@@ -74,7 +74,8 @@ class context_state {
   const fork_mark origin;
   transport_settings transport;  // Before a worker's segments are chosen.
   tcp_segments widest_segments = tcp_segments::as_configured;
-  std::string shm_directory;  // Empty unless workers keep their queues in files.
+  std::size_t self_registered = SIZE_MAX;  // See least_self_registered().
+  std::string shm_directory;               // Empty unless workers keep their queues in files.
   region_table regions;
 
  private:

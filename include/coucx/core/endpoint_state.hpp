@@ -107,6 +107,7 @@ class endpoint_state final : public am_origin {
   void fail(status why) noexcept;
   void tear_down() noexcept;
   void abort() noexcept override;
+  void strand(region::pin memory) noexcept override { worker->strand(std::move(memory)); }
   void drop_handle() noexcept;
   void discard_inbox() noexcept;
   task<status> flush();
@@ -145,6 +146,7 @@ class endpoint_state final : public am_origin {
     if (returned == nullptr) [[likely]]
       return;
     queued_control += carrier->control_cost_;
+    carrier->pin_memory(bytes);
     carrier.release()->track(*this, returned);
   }
   void post_control(const control& header, block payload = {}) noexcept;

@@ -29,7 +29,7 @@ class lifeline final : public resident, watcher, job {
   ///
   /// UCX maps our shared-memory queues lazily, by descriptor number. If the worker went at once, a peer
   /// that is slow or stopped could later write through a number that another connection has reused.
-  static void linger(std::unique_ptr<lifeline> line, ref<requester> worker) noexcept;
+  static void outlast(std::unique_ptr<lifeline> line, ref<requester> worker) noexcept;
 
  private:
   lifeline(reactor& loop, descriptor fd, bool is_socket, job& on_cut);

@@ -52,7 +52,7 @@ namespace detail {
 /// A registration. Transfers in flight keep it, and memory that it allocated, after the handle has gone.
 class region {
  public:
-  explicit region(std::shared_ptr<context_state> owner) : context(std::move(owner)) {}
+  region(std::shared_ptr<context_state> owner, std::uint64_t name) : context(std::move(owner)), key(name) {}
   ~region();
 
   struct unpin {
@@ -67,12 +67,17 @@ class region {
     return pin(target);
   }
 
+  /// Registers `bytes` for one transfer. If that fails, gives whatever registration they have.
+  [[nodiscard]] static pin for_transfer(context_state& owner, const_buffer bytes) noexcept;
+  [[nodiscard]] ucs_status_t map(const_buffer memory, bool allocate) noexcept;
+
   const std::shared_ptr<context_state> context;
-  const std::uint64_t key = random_id();
+  const std::uint64_t key;
   ucp_mem_h native = nullptr;
   mutable_buffer bytes;
   access rights = access::none;
   shared_segment segment;
+  pin underlying;  // In one made for a transfer: the registration that the bytes have with another context.
 
  private:
   mutable std::atomic<std::size_t> pins_ = 1;

@@ -52,10 +52,12 @@ class transfer : public list_hook<transfer> {
     prepare(param, this);
     param.cb.send = on_sent;
   }
+  /// Describes `bytes`, which may go by rendezvous, and keeps their registration.
+  void use_memory(ucp_request_param_t& param, const_buffer bytes) noexcept;
+  void pin_memory(const const_buffer& bytes) noexcept { memory_ = region::pin_of(bytes.registration()); }
 
  protected:
   explicit transfer(requester* owner) noexcept : owner_(owner) {}
-  transfer(const transfer&) = default;
   virtual ~transfer() = default;
 
   requester* owner_;
@@ -63,6 +65,7 @@ class transfer : public list_hook<transfer> {
 
  private:
   friend class requester;
+  region::pin memory_;
 };
 
 /// A worker or an endpoint, as its transfers see it.
@@ -72,6 +75,9 @@ class requester : public counted {
   virtual status explain(ucs_status_t code) noexcept = 0;
   /// Ends every transfer before returning. Not for use inside a UCX callback.
   virtual void abort() noexcept = 0;
+
+  /// Keeps a registration for as long as UCX's worker, which may yet clean up an abandoned request.
+  virtual void strand(region::pin memory) noexcept = 0;
 
   /// Has the worker polled.
   void touch() const noexcept {
@@ -90,6 +96,8 @@ class requester : public counted {
 #endif
   }
 
+  /// Whether memory of this size needs no more than describe_memory().
+  [[nodiscard]] bool takes_as_is(std::size_t size) const noexcept { return size < self_registered; }
   /// Adds the memory type and the registration, if the buffer has them.
   [[gnu::always_inline]] void describe_memory(ucp_request_param_t& param,
                                               const const_buffer& bytes) const noexcept {
@@ -106,6 +114,7 @@ class requester : public counted {
   reactor* loop = nullptr;
   source* poller = nullptr;  // Null once the worker has halted.
   context_state* context = nullptr;
+  std::size_t self_registered = SIZE_MAX;  // The context's, one load nearer.
   std::string label;
   list<transfer, transfer> transfers;
   std::int64_t queued_control = 0;  // The cost of control messages that UCX has yet to send.
@@ -165,16 +174,14 @@ class request : public waiter, public transfer {
     return true;
   }
 
-  [[gnu::always_inline]] void launched(ucs_status_ptr_t returned, const_buffer bytes = {}) noexcept {
+  [[gnu::always_inline]] void launched(ucs_status_ptr_t returned) noexcept {
     if (returned == nullptr) [[likely]] {
       status_ = {};
     } else if (pending()) {  // Otherwise UCX has called back already.
-      pin_memory(bytes);
       track(*owner_, returned);
     }
   }
 
-  void pin_memory(const const_buffer& bytes) noexcept { memory_ = region::pin_of(bytes.registration()); }
   void start_grace() noexcept;
 
   /// For destruction in mid-await, when there is no time for a grace period.
@@ -185,7 +192,6 @@ class request : public waiter, public transfer {
 
  private:
   ref<requester> pinned_;
-  region::pin memory_;
   std::unique_ptr<grace_period> grace_;
 };
 
@@ -204,8 +210,8 @@ class ucp_call final : public basic_op<ucp_call<Submit, Uses>, void, request> {
     }
     ucp_request_param_t param;
     this->prepare(param);
-    this->owner_->describe_memory(param, bytes_);
-    this->launched(submit_(param), bytes_);
+    this->use_memory(param, bytes_);
+    this->launched(submit_(param));
   }
   [[nodiscard]] std::string_view name() const noexcept override { return name_; }
   [[nodiscard]] transfer::memory uses() const noexcept override { return Uses; }

@@ -108,7 +108,8 @@ class waiting_send final : public endpoint_op<waiting_send> {
   void begin() {
     if (!has_owner()) return;
     if (returned_ != nullptr) {
-      launched(returned_, pieces_[0]);
+      pin_memory(pieces_[0]);
+      launched(returned_);
     } else {
       delegate(send_pieces(kind_, endpoint(), to_, pieces_));
     }
@@ -159,9 +160,9 @@ class send_op final : public quick_op<send_op<Kind>, waiting_send> {
 
  private:
   [[nodiscard]] bool acceptable(const endpoint_state& endpoint, const flow& credit) const noexcept {
-    if constexpr (Kind == send_kind::am) return check_envelope(endpoint, to_).ok();
     if constexpr (Kind == send_kind::stream) return data_.size() - 1 < stream_room(endpoint, credit);
-    return true;
+    return endpoint.takes_as_is(data_.size()) &&
+           (Kind != send_kind::am || check_envelope(endpoint, to_).ok());
   }
 
   endpoint_state* endpoint_;

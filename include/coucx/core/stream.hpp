@@ -26,9 +26,6 @@ class waiting_stream_recv final : public endpoint_op<waiting_stream_recv, std::s
   }
   [[nodiscard]] std::ptrdiff_t weight() const noexcept { return transfer_weight(filled); }
   [[nodiscard]] std::string_view name() const noexcept override { return "stream_recv"; }
-
- private:
-  region::pin memory_;
 };
 
 class stream_recv_op final : public quick_op<stream_recv_op, waiting_stream_recv> {

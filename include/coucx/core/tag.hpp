@@ -78,7 +78,10 @@ class waiting_tag_recv final : public basic_op<waiting_tag_recv, tag_info, reque
     }
   }
 
-  void begin() { returned_ != nullptr ? launched(returned_, into_) : post(); }
+  void begin() {
+    if (returned_ != nullptr) pin_memory(into_);
+    returned_ != nullptr ? launched(returned_) : post();
+  }
   void on_received(void* native, ucs_status_t code, const ucp_tag_recv_info_t& found) noexcept;
   void cancel() noexcept override;
   [[nodiscard]] tag_info value() const noexcept { return {info_.size, info_.tag}; }
@@ -114,7 +117,7 @@ class tag_recv_op final : public quick_op<tag_recv_op, waiting_tag_recv> {
   [[gnu::always_inline]] bool attempt() noexcept {
     worker_state* worker = worker_;
     endpoint_state* sender = worker != nullptr ? worker->tag_sender : nullptr;
-    if (sender == nullptr) [[unlikely]]
+    if (sender == nullptr || !worker->takes_as_is(into_.size())) [[unlikely]]
       return false;
     worker->check_thread();
     ucp_request_param_t param;

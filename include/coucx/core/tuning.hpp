@@ -38,6 +38,11 @@ struct transport_settings {
 /// Applies our defaults wherever the user has chosen nothing. Gives the widest segments that this allows.
 [[nodiscard]] tcp_segments apply_tuned_defaults(config& settings);
 
+/// The size from which we register a transfer's memory ourselves. With UCX's registration cache, an aborted
+/// rendezvous ends only when every other transfer of the same memory has, and then writes to its worker,
+/// which may be gone. UCX exempts memory that comes with a registration.
+[[nodiscard]] std::size_t least_self_registered(const config& tuned);
+
 /// `ucp_worker_create`, for a worker that may or may not use shared memory while handling peer failure.
 [[nodiscard]] ucs_status_t create_worker(ucp_context_h context, const ucp_worker_params_t& params,
                                          bool isolates_shared_memory, tcp_segments segments,

@@ -21,6 +21,9 @@ static_assert(UCP_API_MAJOR == 1 && UCP_API_MINOR >= 13, "coucx needs UCX 1.13 o
 /// Whether software-emulated atomics complete when peer failures are handled.
 [[nodiscard]] inline bool emulates_atomics_in_peer_mode() noexcept { return version() < 116; }
 
+/// Whether aborting a rendezvous involves the context's registration cache.
+[[nodiscard]] inline bool invalidates_through_cache() noexcept { return version() >= 116; }
+
 /// Whether the context's registration cache can be off. Before, aborting a send would then crash.
 [[nodiscard]] inline bool works_without_registration_cache() noexcept { return version() >= 122; }
 

@@ -42,6 +42,7 @@ class worker_state final : public am_origin, public source {
   void drain() noexcept;
   status explain(ucs_status_t code) noexcept override;
   void abort() noexcept override;
+  void strand(region::pin memory) noexcept override { stranded_.push_back(std::move(memory)); }
   void am_taken(const inbound& message) noexcept override;
 
   /// Stops the worker for good. UCX touches memory only while it is polled, so that frees every buffer,
@@ -141,6 +142,7 @@ class worker_state final : public am_origin, public source {
   std::unordered_map<ucp_ep_h, endpoint_state*> endpoints_;
   std::unordered_map<std::uint64_t, pairing> pairings_;
   am_inbox inbox_;
+  std::vector<region::pin> stranded_;
   std::int64_t unnamed_cost_ = 0;
   std::array<route, am_id_count> routes_;
 };
