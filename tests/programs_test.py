@@ -14,6 +14,7 @@ import shutil
 import signal
 import subprocess
 import sys
+import tempfile
 import time
 import unittest
 
@@ -57,6 +58,13 @@ class Examples(Programs):
     def test_helloworld_alone_uses_shared_memory(self):
         output = self.run_program("helloworld")
         self.assertIn(b"over posix/memory", output)
+        self.assertIn(b"all values are right", output)
+
+    def test_a_ucx_configuration_file_wins_over_tuned_defaults(self):
+        with tempfile.TemporaryDirectory() as directory:
+            pathlib.Path(directory, "ucx.conf").write_text("UCX_TLS=tcp\nUCX_TCP_RX_SEG_SIZE=16k\n")
+            output = self.run_program("helloworld", prefix=("env", f"UCX_CONFIG_DIR={directory}"))
+        self.assertIn(b"over tcp/lo", output)
         self.assertIn(b"all values are right", output)
 
     def test_helloworld_server_outlives_clients_and_closes_in_order(self):

@@ -90,4 +90,8 @@ am_queue& am_inbox::add(am_id id, am_origin& origin, am_origin& worker, am_queue
   return *(queues_[id] = std::make_unique<am_queue>(origin, worker, hub));
 }
 
+void am_inbox::list_waits(std::vector<std::string_view>& names) const {
+  for_each([&](const am_queue& queue) { names.insert(names.end(), queue.waiters().size(), "am_recv"); });
+}
+
 }  // namespace coucx::detail

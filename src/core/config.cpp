@@ -5,7 +5,7 @@
 #include <fstream>
 
 #include "coucx/core/option_tables.hpp"
-#include "coucx/core/request.hpp"
+#include "coucx/core/transfer.hpp"
 #include "coucx/core/ucx_compat.hpp"
 
 namespace coucx {

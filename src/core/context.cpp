@@ -1,7 +1,7 @@
 #include "coucx/core/context.hpp"
 
 #include "coucx/core/process_hooks.hpp"
-#include "coucx/core/request.hpp"
+#include "coucx/core/transfer.hpp"
 #include "coucx/core/ucx_compat.hpp"
 
 namespace coucx {

@@ -214,15 +214,12 @@ void endpoint_state::on_control(const_buffer header, const_buffer payload) noexc
 std::vector<std::string_view> endpoint_state::waits() const {
   std::vector<std::string_view> names;
   if (worker->sole == this) worker->list_waits(names);
-  for (const transfer& each : transfers) {
-    if (!each.awaited_as().empty()) names.push_back(each.awaited_as());
-  }
+  list_transfers(names);
   for (const flow& each : flows_) names.insert(names.end(), each.waiting(), "credit to send");
-  for (const waiter& each : changed.waiters()) names.push_back(each.name());
+  changed.list_names(names);
   names.insert(names.end(), stream.waiters().size(), "stream_recv");
   names.insert(names.end(), calls.size(), "served remote access");
-  inbox_.for_each(
-      [&](const am_queue& queue) { names.insert(names.end(), queue.waiters().size(), "am_recv"); });
+  inbox_.list_waits(names);
   for (const attachment& each : attachments) each.list_waits(names);
   return names;
 }

@@ -1,6 +1,6 @@
 #include "coucx/core/local_memory.hpp"
 
-#include "coucx/core/request.hpp"
+#include "coucx/core/transfer.hpp"
 
 namespace coucx {
 

@@ -56,7 +56,7 @@ class reactor::running_guard {
     if (loop.running_) raise(errc::invalid_argument, "running an event loop from inside itself");
     loop.running_ = true;
     loop.dormant_ = false;
-    loop.asleep_.store(false, std::memory_order_relaxed);
+    loop.mailbox_.note_awake();
     loop.now_ = clock::now();
   }
   running_guard(const running_guard&) = delete;
@@ -71,7 +71,7 @@ class reactor::running_guard {
 };
 
 reactor::reactor(loop_options options)
-    : options_(options),
+    : spinner_(options),
       epoll_(::epoll_create1(EPOLL_CLOEXEC), "epoll_create1"),
       doorbell_(make_eventfd()),
       alarm_(::timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC | TFD_NONBLOCK), "timerfd_create") {
@@ -98,16 +98,11 @@ void reactor::bind() {
 }
 
 void reactor::bind_if_first() {
-  if (!binding.loop || binding.loop->shut_ || !binding.loop->owned_by_caller()) bind();
+  if (!binding.loop || binding.loop->mailbox_.closed() || !binding.loop->owned_by_caller()) bind();
 }
 
 void reactor::shut_down() noexcept {
-  {
-    const std::lock_guard lock(mail_mutex_);
-    shut_ = true;
-    while (!incoming_.empty()) delivering_.push_back(incoming_.front());
-  }
-  while (!delivering_.empty()) delete &delivering_.pop_front();
+  mailbox_.close();
   while (!residents_.empty()) delete &residents_.pop_front();
   if (bound == this) {
     bound = nullptr;
@@ -116,32 +111,11 @@ void reactor::shut_down() noexcept {
 }
 
 void reactor::adopt(std::unique_ptr<resident> item) noexcept {
-  if (!shut_) residents_.push_back(*item.release());
+  if (!mailbox_.closed()) residents_.push_back(*item.release());
 }
 
 void reactor::send(std::unique_ptr<mail> item) {
-  {
-    const std::lock_guard lock(mail_mutex_);
-    if (shut_) return;
-    incoming_.push_back(*item.release());
-  }
-  if (!has_mail_.exchange(true) && asleep_) raise_eventfd(doorbell_.get());
-}
-
-bool reactor::deliver_mail() {
-  if (has_mail_.load(std::memory_order_relaxed)) [[unlikely]] {
-    const std::lock_guard lock(mail_mutex_);
-    has_mail_ = false;
-    while (!incoming_.empty()) delivering_.push_back(incoming_.front());
-  }
-  if (delivering_.empty()) [[likely]]
-    return false;
-  for (int count = 0; count < 256 && !delivering_.empty(); ++count) {
-    budget_left = turn_budget;
-    const std::unique_ptr<mail> item(&delivering_.pop_front());
-    item->deliver();
-  }
-  return true;
+  if (mailbox_.send(std::move(item))) raise_eventfd(doorbell_.get());
 }
 
 void reactor::wake() noexcept {
@@ -152,9 +126,9 @@ void reactor::wake() noexcept {
 void reactor::run(const bool& done) {
   const running_guard guard(*this);
   while (!done) {
-    if (step() || keep_spinning() || !prepare_to_sleep()) continue;
+    if (step() || spinner_.go_on(now_) || !prepare_to_sleep()) continue;
     dispatch_events(-1);
-    asleep_.store(false, std::memory_order_relaxed);
+    mailbox_.note_awake();
     last_tended_ = now_ = clock::now();
   }
   if (has_jobs()) run_turn();  // Sends what the last coroutine left in a batch.
@@ -165,9 +139,9 @@ void reactor::poll() {
   dispatch_events(0);
   last_tended_ = now_;
   for (const auto end = now_ + poll_slice; now_ < end;) {
-    if (step() || (options_.mode != progress_mode::spin && keep_spinning())) continue;
-    dormant_ = options_.mode != progress_mode::spin && prepare_to_sleep();
-    if (dormant_ || options_.mode == progress_mode::spin) return;
+    if (step() || (spinner_.options.mode != progress_mode::spin && spinner_.go_on(now_))) continue;
+    dormant_ = spinner_.options.mode != progress_mode::spin && prepare_to_sleep();
+    if (dormant_ || spinner_.options.mode == progress_mode::spin) return;
   }
 }
 
@@ -202,58 +176,33 @@ std::ptrdiff_t reactor::poll_next_source(const source& except) noexcept {
   bool traffic = poll_sources();
   const bool ran = has_jobs();
   if (ran) run_turn();
-  if (has_mail_.load(std::memory_order_relaxed) || !delivering_.empty()) [[unlikely]]
-    traffic |= deliver_mail();
+  if (mailbox_.has_mail()) [[unlikely]]
+    traffic |= mailbox_.deliver();
 
   // The clock is read after the jobs have run, when their answers are already on the way.
-  if (!traffic && !ran && spinning_ && ++idle_steps_ % 16 != 0) return false;
+  if (!traffic && !ran && spinner_.spinning() && ++idle_steps_ % 16 != 0) return false;
   now_ = clock::now();
-  if (traffic) note_traffic();
-  if (ran && !active_.empty())
-    begin_spin();  // A job that has just sent something is likely to get an answer.
+  if (traffic) {
+    refusals_ = 0;
+    spinner_.note_traffic(now_);
+  }
+  // A job that has just sent something is likely to get an answer.
+  if (ran && !active_.empty()) spinner_.begin(now_);
   if (timers_.next_due() <= now_) timers_.expire_until(now_);
-  const bool waiting = !ran && now_ - last_traffic_ >= idle_tend_interval;
+  const bool waiting = !ran && spinner_.elapsed(now_) >= idle_tend_interval;
   if (now_ - last_tended_ >= (waiting ? idle_tend_interval : busy_tend_interval)) tend();
   return traffic || ran || has_jobs();
-}
-
-// Spinning stops paying when messages are far apart, or when the peer needs this very core to answer.
-// Each spin that ends empty-handed therefore doubles the number of waits for which we sleep at once.
-void reactor::note_traffic() noexcept {
-  if (waited_ && now_ - last_traffic_ < options_.spin.get()) failed_spins_ = 0;
-  refusals_ = 0;
-  begin_spin();
-}
-
-void reactor::begin_spin() noexcept {
-  waited_ = false;
-  last_traffic_ = now_;
-  spinning_ = options_.mode != progress_mode::sleep;
-}
-
-bool reactor::keep_spinning() noexcept {
-  if (options_.mode == progress_mode::spin) return true;
-  if (!spinning_) return false;
-  if (!waited_ && spins_to_skip_ > 0) {
-    --spins_to_skip_;
-    return spinning_ = false;
-  }
-  waited_ = true;
-  if (now_ - last_traffic_ < options_.spin.get()) return true;
-  spins_to_skip_ = (1U << failed_spins_) - 1;
-  failed_spins_ = std::min(failed_spins_ + 1, 9U);
-  return spinning_ = waited_ = false;
 }
 
 void reactor::tend() noexcept {
   last_tended_ = now_;
   dispatch_events(0);
-  if (now_ - last_swept_ < options_.spin.get() / 2) return;
+  if (now_ - last_swept_ < spinner_.options.spin.get() / 2) return;
   last_swept_ = now_;
   constexpr std::size_t always_polled = 16;
-  if (options_.mode == progress_mode::spin && active_.size() <= always_polled) return;
+  if (spinner_.options.mode == progress_mode::spin && active_.size() <= always_polled) return;
   // Arming and waking take several system calls, so with many sources each must be quiet for longer.
-  arm_quiet_sources(options_.spin.get() + 4us * static_cast<int>(active_.size()));
+  arm_quiet_sources(spinner_.options.spin.get() + 4us * static_cast<int>(active_.size()));
 }
 
 void reactor::arm_quiet_sources(clock::duration quiet_for) noexcept {
@@ -288,10 +237,7 @@ bool reactor::prepare_to_sleep() noexcept {
     const itimerspec setting{{}, {since_boot / 1s, (since_boot % 1s).count()}};
     ::timerfd_settime(alarm_.get(), TFD_TIMER_ABSTIME, &setting, nullptr);
   }
-  asleep_ = true;
-  if (!has_mail_ && delivering_.empty()) return true;
-  asleep_ = false;
-  return false;
+  return mailbox_.allow_sleep();
 }
 
 void reactor::dispatch_events(int timeout_ms) noexcept {

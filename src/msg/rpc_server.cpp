@@ -95,31 +95,32 @@ void rpc_server::add(method_id method, std::unique_ptr<detail::rpc_method> handl
   }
 }
 
+[[gnu::always_inline]] inline void rpc_server::start_call(detail::rpc_session& session, message&& request) {
+  const auto header = request.pop_front<detail::rpc_header>();
+  session.last_started = header.call;
+  if (!session.cancelled_early.empty() && detail::was_cancelled(session, header.call)) [[unlikely]]
+    return;
+  if (session.last_method == nullptr || header.code != session.last_method_id) [[unlikely]] {
+    const auto found = methods_.find(session.last_method_id = header.code);
+    session.last_method = found != methods_.end() ? found->second.get() : nullptr;
+  }
+  if (session.last_method != nullptr) [[likely]] {
+    session.last_method->start(session, header.call, std::move(request));
+  } else {
+    session.refuse(header.call, errc::unknown_method, nullptr);
+  }
+}
+
 // Goes on through the batch for as long as nothing stands in the way.
 void rpc_server::start_calls(detail::rpc_session& session, message first) {
   const detail::no_lingering starting;
-  const auto start = [&](message&& request) __attribute__((always_inline)) {
-    const auto header = request.pop_front<detail::rpc_header>();
-    session.last_started = header.call;
-    if (!session.cancelled_early.empty() && detail::was_cancelled(session, header.call)) [[unlikely]]
-      return;
-    if (session.last_method == nullptr || header.code != session.last_method_id) [[unlikely]] {
-      const auto found = methods_.find(session.last_method_id = header.code);
-      session.last_method = found != methods_.end() ? found->second.get() : nullptr;
-    }
-    if (session.last_method != nullptr) [[likely]] {
-      session.last_method->start(session, header.call, std::move(request));
-    } else {
-      session.refuse(header.call, errc::unknown_method, nullptr);
-    }
-  };
-  start(std::move(first));
+  start_call(session, std::move(first));
   detail::channel_receiver& calls = session.calls.state()->receiver;
   const std::byte* data = nullptr;
   std::size_t size = 0;
   while (session.running < options_.max_concurrent && !stopping_.is_set() &&
          (detail::budget_left -= detail::call_weight) > 0 && calls.next_batched(data, size)) {
-    start(calls.batched(data, size));
+    start_call(session, calls.batched(data, size));
   }
   if (calls.at_end_of_batch()) session.sender.keep_peer_busy();
 }

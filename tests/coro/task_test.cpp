@@ -118,6 +118,32 @@ LOOP_TEST(tasks, when_any_keeps_every_value_that_completed) {
   EXPECT_EQ(values, (std::vector<std::optional<int>>{std::nullopt, 2}));
 }
 
+task<bool> released_after(duration delay, std::weak_ptr<int> token) {
+  co_await sleep_for(delay);
+  co_return token.expired();
+}
+
+LOOP_TEST(tasks, when_all_frees_each_branch_as_it_ends_and_all_when_cut_short) {
+  auto token = std::make_shared<int>();
+  const std::weak_ptr<int> watched = token;
+  auto both = when_all(hold(std::move(token), 0ms), released_after(2ms, watched));
+  const auto [nothing, released] = co_await both;
+  EXPECT_TRUE(released);
+
+  token = std::make_shared<int>();
+  task_group().spawn(when_all(hold(token, 1h), hold(token, 1h)));
+  EXPECT_EQ(token.use_count(), 1);
+  EXPECT_FAILS(errc::timed_out, with_timeout(1ms, when_all(number(1), hold(token, 1h))));
+  EXPECT_FAILS(errc::timed_out, with_timeout(1ms, when_any(hold(token, 1h), hold(token, 1h))));
+  EXPECT_EQ(token.use_count(), 1);
+
+  task_group cancelled;
+  cancelled.cancel();
+  cancelled.spawn(as_result(when_all(fail_after(0ms))),
+                  [](result<> got) { EXPECT_EQ(got.error(), errc::cancelled); });
+  EXPECT_TRUE(cancelled.empty());
+}
+
 task<> spin_inline() {
   for (;;) co_await checkpoint();
 }

@@ -186,7 +186,7 @@ TRANSPORT_TEST(dead_peers, the_target_survives_a_requester_that_dies) {
 }
 
 TRANSPORT_TEST(dead_peers, deadlines_hold_against_a_stopped_peer_and_buffers_come_back) {
-  for (int kind = 0; kind < 7; ++kind) {
+  for (int kind = 0; kind < 10; ++kind) {
     auto child = start("idle");
     auto peer = co_await door.accept();
     const auto remote = co_await region_of(peer);
@@ -204,6 +204,9 @@ TRANSPORT_TEST(dead_peers, deadlines_hold_against_a_stopped_peer_and_buffers_com
     if (kind == 5)
       EXPECT_FAILS(errc::timed_out, when_all(as_result(peer.am_send(1, {}, part)), peer.close(20ms)));
     if (kind == 6) task_group().spawn(peer.tag_send(data.view, 1));  // Destroyed in mid-await.
+    if (kind == 7) EXPECT_FAILS(errc::timed_out, with_timeout(20ms, peer.get(part.slice(0, 8), remote)));
+    if (kind == 8) EXPECT_FAILS(errc::timed_out, with_timeout(20ms, peer.atomic_add(remote, 0, 1)));
+    if (kind == 9) task_group().spawn(peer.get(part.slice(0, 8), remote));
     EXPECT_LT(clock::now() - started, 1500ms);
     data.revoke();
     EXPECT_FAILS(errc::aborted, peer.tag_send({}, 1));

@@ -106,6 +106,27 @@ TRANSPORT_TEST(rpc, replies_overtake_and_cancellation_reaches_handlers_even_at_t
   EXPECT_EQ(most_at_once, 4);
 }
 
+// The client resumes each caller while it is still reading the batch that has the other replies.
+TRANSPORT_TEST(rpc, a_caller_may_destroy_the_client_or_the_other_callers) {
+  co_await set_up();
+  std::optional<task_group> others(std::in_place);
+  task_group callers;
+  callers.spawn(client.call(echo, {}), [&](const message& /*reply*/) { others.reset(); });
+  for (int i = 0; i < 5; ++i)
+    others->spawn(client.call(echo, {}), [](const message& /*reply*/) { ADD_FAILURE(); });
+  co_await callers.join();
+
+  std::vector<std::error_code> endings;
+  for (int i = 0; i < 3; ++i) {
+    callers.spawn(error_of(client.call(echo, {})), [&](std::error_code code) {
+      endings.push_back(code);
+      client = {};
+    });
+  }
+  co_await when_all(callers.join(), serving.join());
+  EXPECT_EQ(endings, (std::vector<std::error_code>{{}, errc::cancelled, errc::cancelled}));
+}
+
 TRANSPORT_TEST(rpc, a_lost_connection_ends_calls_and_handlers) {
   co_await set_up();
   task_group callers;

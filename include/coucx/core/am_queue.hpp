@@ -90,6 +90,7 @@ class am_inbox {
     }
   }
 
+  void list_waits(std::vector<std::string_view>& names) const;
   void clear() noexcept { queues_.clear(); }
 
  private:

@@ -70,7 +70,7 @@ class flow {
   [[nodiscard]] auto park() noexcept { return parked_.wait("send"); }
   void unpark() noexcept { parked_.notify_all(); }
 
-  [[nodiscard]] std::size_t waiting() const noexcept { return turn_.waiting() + changed_.waiters().size(); }
+  [[nodiscard]] std::size_t waiting() const noexcept { return turn_.waiting() + changed_.size(); }
 
  private:
   std::int64_t credit_ = initial_credit;

@@ -113,6 +113,7 @@ class worker_state final : public am_origin, public source {
   }
   void starve() noexcept;
   void set_up();
+  void set_handlers();
   [[nodiscard]] bool restock() noexcept;
   [[nodiscard]] std::vector<std::byte> query_address(std::uint32_t flags) const;
   void drain_streams() noexcept;
@@ -128,6 +129,8 @@ class worker_state final : public am_origin, public source {
   ucs_status_t deliver(endpoint_state* sender, const arrival& message) noexcept;
   [[nodiscard]] endpoint_state* sender_of(const arrival& message) noexcept;
   bool receive_unnamed(const arrival& message);
+  /// Passes on what the peer sent before we had an endpoint to it.
+  void hand_over_unnamed(endpoint_state& endpoint);
   void drop_unnamed(status why) noexcept;
 
   std::shared_ptr<reactor> driver_;

@@ -14,7 +14,7 @@ class event {
       if (owner_->set_) {
         status_ = {};
       } else {
-        owner_->waiters_.push_back(*this);
+        owner_->waiters_.add(*this);
       }
     }
     [[nodiscard]] std::string_view name() const noexcept override { return "event::wait"; }
@@ -24,13 +24,10 @@ class event {
   };
 
  public:
-  event() = default;
-  ~event() { wake(errc::cancelled); }
-
   /// Raises the flag. Waiters resume later in this turn of the loop, not inside the call.
   void set() noexcept {
     set_ = true;
-    wake({});
+    waiters_.notify_all();
   }
   /// Lowers the flag.
   void reset() noexcept { set_ = false; }
@@ -40,11 +37,7 @@ class event {
   [[nodiscard]] auto wait() noexcept { return wait_op(*this); }
 
  private:
-  void wake(detail::status outcome) noexcept {
-    while (!waiters_.empty()) waiters_.front().finish(outcome);
-  }
-
-  detail::waiter_list<wait_op> waiters_;
+  detail::wait_list waiters_;
   bool set_ = false;
 };
 

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <string_view>
+#include <vector>
 
 #include "coucx/coro/scheduler.hpp"
 #include "coucx/coro/task.hpp"
@@ -138,7 +139,7 @@ class wait_list {
   class wait_op : public basic_op<wait_op> {
    public:
     wait_op(wait_list& owner, std::string_view name) : owner_(&owner), name_(name) {}
-    void begin() noexcept { owner_->waiters_.push_back(*this); }
+    void begin() noexcept { owner_->add(*this); }
     [[nodiscard]] std::string_view name() const noexcept override { return name_; }
 
    private:
@@ -149,11 +150,15 @@ class wait_list {
   ~wait_list() { notify_all(errc::cancelled); }
 
   wait_op wait(std::string_view name) noexcept { return {*this, name}; }
+  void add(waiter& one) noexcept { waiters_.push_back(one); }
   void notify_all(status outcome = {}) noexcept {
     while (!waiters_.empty()) waiters_.front().finish(outcome);
   }
   [[nodiscard]] bool empty() const noexcept { return waiters_.empty(); }
-  [[nodiscard]] const waiter_list<waiter>& waiters() const noexcept { return waiters_; }
+  [[nodiscard]] std::size_t size() const noexcept { return waiters_.size(); }
+  void list_names(std::vector<std::string_view>& names) const {
+    for (const waiter& each : waiters_) names.push_back(each.name());
+  }
 
  private:
   waiter_list<waiter> waiters_;

@@ -4,34 +4,16 @@
 #include <concepts>
 #include <cstdint>
 #include <memory>
-#include <mutex>
 #include <string>
 #include <vector>
 
 #include "coucx/coro/scheduler.hpp"
 #include "coucx/io/descriptor.hpp"
+#include "coucx/io/mailbox.hpp"
+#include "coucx/io/spinner.hpp"
 #include "coucx/io/timer_queue.hpp"
 
-namespace coucx {
-
-/// How the loop waits.
-/// @ingroup loop
-enum class progress_mode {
-  spin,    ///< Never sleeps: the lowest latency, at the price of a whole core.
-  hybrid,  ///< Spins briefly after traffic, for as long as that pays off, and otherwise sleeps.
-  sleep,   ///< Sleeps as soon as there is nothing to do.
-};
-
-/// Settings of an event_loop.
-/// @ingroup loop
-struct loop_options {
-  /// How the loop waits.
-  progress_mode mode = progress_mode::hybrid;
-  /// How long a hybrid loop spins after traffic.
-  duration spin = std::chrono::microseconds(200);
-};
-
-namespace detail {
+namespace coucx::detail {
 
 class reactor;
 
@@ -77,12 +59,6 @@ class source : public watcher, public list_hook<source> {
   clock::time_point last_used_;
 };
 
-/// Work sent to a loop from any thread.
-struct mail : list_hook<> {
-  virtual ~mail() = default;
-  virtual void deliver() = 0;
-};
-
 /// An object that outlives its maker for a while. It deletes itself, or else the loop does when it ends.
 struct resident : list_hook<resident> {
   virtual ~resident() = default;
@@ -109,7 +85,7 @@ class reactor final : public scheduler, public std::enable_shared_from_this<reac
   void poll();
   /// Drops residents and mail, and accepts no more.
   void shut_down() noexcept;
-  void set_mode(progress_mode mode) noexcept { options_.mode = mode; }
+  void set_mode(progress_mode mode) noexcept { spinner_.options.mode = mode; }
   [[nodiscard]] int fd() const noexcept { return epoll_.get(); }
 
   /// Has `item` polled from now on, until it goes quiet.
@@ -136,7 +112,7 @@ class reactor final : public scheduler, public std::enable_shared_from_this<reac
     for (std::ptrdiff_t spent = 0; spent < patience; ++spent) {
       const bool traffic = poll();
       if (done()) {  // Even a poll without traffic can end an operation.
-        if (waited) failed_spins_ = 0;
+        if (waited) spinner_.note_success();
         budget_left -= spent;
         return true;
       }
@@ -144,7 +120,7 @@ class reactor final : public scheduler, public std::enable_shared_from_this<reac
         spent += traffic_weight;
         continue;
       }
-      if (has_jobs() || has_mail_.load(std::memory_order_relaxed) || !spinning_ || spins_to_skip_ > 0) break;
+      if (has_jobs() || mailbox_.has_mail() || !spinner_.willing()) break;
       if (!active_.holds_only(item)) spent += poll_next_source(item);
       waited = true;
     }
@@ -178,16 +154,12 @@ class reactor final : public scheduler, public std::enable_shared_from_this<reac
   bool poll_sources() noexcept;
   std::ptrdiff_t poll_next_source(const source& except) noexcept;
 
-  bool deliver_mail();
-  void note_traffic() noexcept;
-  void begin_spin() noexcept;
   void tend() noexcept;
-  [[nodiscard]] bool keep_spinning() noexcept;
   void arm_quiet_sources(clock::duration quiet_for) noexcept;
   [[nodiscard]] bool prepare_to_sleep() noexcept;
   void dispatch_events(int timeout_ms) noexcept;
 
-  loop_options options_;
+  spinner spinner_;
   const fork_mark origin_;
   descriptor epoll_;
   descriptor doorbell_;
@@ -200,35 +172,14 @@ class reactor final : public scheduler, public std::enable_shared_from_this<reac
   list<resident, resident> residents_;
 
   clock::time_point now_;
-  clock::time_point last_traffic_;
   clock::time_point last_tended_;
   clock::time_point last_swept_;
   unsigned idle_steps_ = 0;
-  bool spinning_ = false;
-  bool waited_ = false;        // This spin has gone on long enough to count as a wait.
-  unsigned failed_spins_ = 0;  // In a row.
-  unsigned spins_to_skip_ = 0;
   unsigned refusals_ = 0;  // Times in a row that a source without traffic would not let us sleep.
   bool running_ = false;
 
   std::atomic<const void*> owner_ = nullptr;
-  alignas(64) std::atomic<bool> has_mail_ = false;
-  std::atomic<bool> asleep_ = false;
-  std::atomic<bool> shut_ = false;
-  std::mutex mail_mutex_;
-  list<mail> incoming_;  // Guarded by mail_mutex_.
-  list<mail> delivering_;
+  mailbox mailbox_;
 };
 
-template <class Action>
-std::unique_ptr<mail> make_mail(Action action) {
-  struct letter final : mail {
-    explicit letter(Action&& from) : action(std::move(from)) {}
-    void deliver() override { action(); }
-    Action action;
-  };
-  return std::make_unique<letter>(std::move(action));
-}
-
-}  // namespace detail
-}  // namespace coucx
+}  // namespace coucx::detail

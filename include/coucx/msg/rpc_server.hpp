@@ -196,6 +196,7 @@ class rpc_server {
 
  private:
   void add(method_id method, std::unique_ptr<detail::rpc_method> handler);
+  void start_call(detail::rpc_session& session, message&& request);
   void start_calls(detail::rpc_session& session, message first);
   task<> read_calls(detail::rpc_session& session);
   task<> serve_until_drained(detail::rpc_session& session);
