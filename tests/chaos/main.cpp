@@ -201,6 +201,11 @@ class server {
 
 }  // namespace
 
+// UCX leaks a table of 100 bytes if a peer dies just before its queue is mapped. A worker or an endpoint that
+// we leaked would still be reported, since libucp allocates those.
+// NOLINTNEXTLINE(bugprone-reserved-identifier, readability-identifier-naming)
+extern "C" const char* __lsan_default_suppressions() { return "leak:libuct.so\n"; }
+
 int main(int argc, char** argv) try {
   ::setenv("UCX_NET_DEVICES", "lo", 0);
   std::uint64_t kills = 100;

@@ -76,7 +76,7 @@ class [[nodiscard]] gather_op : public awaitable<gather_op<Race, Ops>> {
     started_ = true;
     got_.pair_up(ops_, [this](auto& op, auto& into, bool last) {
       const no_lingering before_the_last(!last);
-      group_.launch(std::move(op), [this, &into](auto&& value) {
+      group_.launch(std::move(op), [&](auto&& value) {
         into.emplace(std::forward<decltype(value)>(value));
         if constexpr (Race) {
           won_ = true;

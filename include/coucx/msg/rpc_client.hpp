@@ -114,7 +114,8 @@ class rpc_client_state final : public counted, message_waiter {
   scope.target = this;
   // Half of the calls in flight make a batch, and the server answers it while we prepare the other half.
   constexpr std::size_t least_batch = 8;
-  if (++sender.calls_in_batch >= least_batch && 2 * sender.calls_in_batch >= client->listed_) [[unlikely]]
+  const std::size_t batched = ++sender.calls_in_batch;
+  if (batched >= least_batch && 2 * batched >= client->listed_) [[unlikely]]
     sender.keep_peer_busy();
   return true;
 }
