@@ -82,8 +82,9 @@ std::size_t least_self_registered(const config& tuned) {
 // A context's settings would reach all its workers, but UCX reads an option's default anew for each.
 ucs_status_t create_worker(ucp_context_h context, const ucp_worker_params_t& params,
                            bool isolates_shared_memory, tcp_segments segments, ucp_worker_h& made) {
-  const transport_settings sizes = with_segments({}, segments);
-  const std::string segment = std::to_string(sizes.tcp_receive_segment);
+  static const std::string plain = std::to_string(plain_tcp_segment);
+  static const std::string wide = std::to_string(wide_tcp_segment);
+  const std::string& segment = segments == tcp_segments::wide ? wide : plain;
   temporary_defaults defaults;
   // With this option off, UCX keeps endpoints that handle failure away from shared memory. That is right
   // for a shared worker, and the only way to make a listener's endpoints do so.

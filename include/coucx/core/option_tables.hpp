@@ -31,7 +31,7 @@ class temporary_defaults {
  public:
   temporary_defaults();
   ~temporary_defaults();
-  /// `value` must outlive this.
+  /// `value` must last for good, since UCX may be reading it on another thread.
   void set(std::string_view name, const char* value);
 
  private:

@@ -91,8 +91,8 @@ class [[nodiscard]] gather_op : public awaitable<gather_op<Race, Ops>> {
     if (!started_) [[unlikely]]
       raise(errc::cancelled, Race ? "when_any" : "when_all");
     if (join_) {
-      if (won_)
-        group_.cut_short_ = false;  // It has succeeded, even if it was cancelled while the losers ended.
+      // A race with a winner has succeeded, even if it was cancelled while the losers ended.
+      if (won_) group_.cut_short_ = false;
       join_->await_resume();
     }
     if constexpr (Race) {
