@@ -1,5 +1,8 @@
 #include "coucx/base/recycler.hpp"
 
+#include <sys/mman.h>
+
+#include <memory>
 #include <new>
 
 // Present exactly when the program runs under AddressSanitizer, whichever way this file was compiled.
@@ -28,18 +31,28 @@ struct thread_cleanup {
 }  // namespace
 
 void* recycler::allocate_fresh(std::size_t size) {
-  return ::operator new(size > max_block ? size : std::size_t{1} << class_of(size));
+  const unsigned index = class_of(size);
+  if (index <= max_class) size = (std::size_t{1} << index) + (std::size_t{1} << index >> 9);
+  void* block = ::operator new(size);
+  // Few such blocks fit the cache, and touching a new one page by page takes longer than the transfer.
+  if (size >= (std::size_t{32} << 20)) {
+    constexpr std::size_t huge_page = std::size_t{2} << 20;
+    void* start = block;
+    if (std::align(huge_page, huge_page, start, size) != nullptr)
+      ::madvise(start, size / huge_page * huge_page, MADV_HUGEPAGE);
+  }
+  return block;
 }
 
 void recycler::make_room_or_free(void* block, std::size_t size) noexcept {
-  if (size > max_block || thread_ended || __asan_init != nullptr) {
+  const unsigned index = class_of(size);
+  if (index > max_class || thread_ended || __asan_init != nullptr) {
     ::operator delete(block);
     return;
   }
   thread_local const thread_cleanup cleanup;
   // Starting afresh stops sizes that are no longer used from crowding out those that are.
   free_all();
-  const unsigned index = class_of(size);
   this_recycler.room = capacity - (std::size_t{1} << index);
   *static_cast<void**>(block) = nullptr;
   this_recycler.heads[index] = block;

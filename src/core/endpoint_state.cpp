@@ -76,8 +76,8 @@ void endpoint_state::learn_transports() {
   const std::uint32_t tcp_segment =
       transports.front().starts_with("tcp/") ? worker->transport().tcp_send_segment : 0;
   segment_payload = tcp_segment >= plain_tcp_segment ? tcp_segment_payload : default_segment_payload;
-  // UCX would keep a longer part in a whole wide segment, from a pool of 128.
-  if (tcp_segment == wide_tcp_segment) stream_part = tcp_segment_payload;
+  // UCX would keep a longer part in a far larger buffer, from a pool of 128.
+  if (tcp_segment == wide_tcp_segment) stream_part = plain_tcp_segment - 256;
 }
 
 void endpoint_state::restrict_features(feature allowed) noexcept {
@@ -158,7 +158,7 @@ bool endpoint_state::set_sink(am_id id, ref<am_sink> sink) {
 }
 
 void endpoint_state::drain_stream() noexcept {
-  while (take_stream_piece([](const const_buffer& /*piece*/) { return false; })) {
+  while (take_stream_piece()) {
   }
 }
 

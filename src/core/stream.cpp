@@ -13,6 +13,7 @@ void waiting_stream_recv::begin() noexcept {
     status_ = {};
     return;
   }
+  if (from.state.failed()) from.worker->digest();  // Data may have come with the close.
   from.stream.receive(*this);
   from.consumed(lane::stream, from.stream.take_consumed());
   if (!pending()) return;
@@ -24,11 +25,22 @@ void waiting_stream_recv::begin() noexcept {
   }
 }
 
+bool waiting_stream_recv::linger() noexcept {
+  endpoint_state& from = endpoint();
+  const auto served = [&] {
+    while (pending() && from.worker->undigested() && from.take_stream_piece()) {
+    }
+    return !pending();
+  };
+  return served() || from.worker->linger(served);
+}
+
 bool stream_recv_op::take_from_ucx() noexcept {
   endpoint_state& from = *endpoint_;
   if (!from.stream.empty() || !from.stream.waiters().empty() || !into_.on_host() || into_.size() == 0 ||
       !from.supports(feature::stream))
     return false;
+  if (exactly_ && into_.size() > from.segment_payload) return false;  // It takes several pieces.
   const auto copy = [this](const const_buffer& piece) {
     if (exactly_ ? piece.size() != into_.size() : piece.size() > into_.size()) return false;
     copy_host(into_.data(), piece.data(), filled_ = piece.size());

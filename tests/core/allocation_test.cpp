@@ -1,5 +1,7 @@
 // Counts every call to malloc, UCX's included, so it is a program of its own.
 
+#include <malloc.h>
+
 #include <atomic>
 
 #include "harness.hpp"
@@ -58,6 +60,18 @@ TRANSPORT_TEST(steady_state, operations_and_nested_tasks_allocate_nothing) {
   EXPECT_GT(before, 0U) << "the counter is not in use";
   server.shutdown();
   co_await serving.join();
+}
+
+TEST(recycler, a_power_of_two_and_a_header_share_a_block_that_holds_them) {
+  for (std::size_t size = 16 * kib; size <= 64 * mib; size *= 2) {
+    const void* plain = detail::block(size).data();
+    const detail::block headed(size + 12);
+    EXPECT_EQ(headed.data(), plain);
+    for (const std::size_t longer : {size + (size >> 10), size + (size >> 10) + 2, size + (size >> 8)}) {
+      const detail::block room(longer);
+      EXPECT_GE(::malloc_usable_size(room.data()), longer);
+    }
+  }
 }
 
 }  // namespace

@@ -72,6 +72,22 @@ TRANSPORT_TEST(tags, receives_find_what_an_earlier_poll_has_brought) {
   }
 }
 
+TRANSPORT_TEST(streams, data_that_arrives_together_with_the_close_is_read_first) {
+  for (int round = 0; round < 10; ++round) {
+    auto [a, b] = co_await connected();
+    co_await when_all(a.stream_send(bytes_of(round)), b.stream_recv_exactly(bytes_of(round)));
+    for (int i = 0; i < 30 + round; ++i) co_await a.stream_send(bytes_of(i));
+    task_group closing;
+    closing.spawn(a.close());
+    for (int i = 0, got = -1; i < 30 + round; ++i) {
+      co_await b.stream_recv_exactly(bytes_of(got));
+      EXPECT_EQ(got, i);
+    }
+    EXPECT_FAILS(errc::closed, b.stream_recv(bytes_of(round)));
+    co_await closing.join();
+  }
+}
+
 TRANSPORT_TEST(tags, short_and_long_messages_before_and_after_the_receive) {
   auto [a, b] = co_await connected();
   for (const bool arrives_first : {false, true}) {

@@ -12,11 +12,12 @@ namespace coucx::detail {
 /// storage come from here, so that steady traffic never reaches the heap. Under AddressSanitizer
 /// it caches nothing, so that a use after free is still caught.
 struct recycler {
-  static constexpr std::size_t max_block = std::size_t{64} << 20;
+  static constexpr unsigned max_class = 26;  // 64 MiB
   static constexpr std::size_t capacity = std::size_t{80} << 20;
 
+  /// A block is a little longer than its power of two, since payloads are often one of those and a header.
   static constexpr unsigned class_of(std::size_t size) {
-    return size <= 64 ? 6U : static_cast<unsigned>(std::bit_width(size - 1));
+    return size <= 64 ? 6U : static_cast<unsigned>(std::bit_width(size - 1 - (size >> 10)));
   }
 
   static void* allocate(std::size_t size);

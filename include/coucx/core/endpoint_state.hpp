@@ -119,6 +119,9 @@ class endpoint_state final : public am_origin {
     consumed(lane::stream, used ? static_cast<std::int64_t>(size) : stream.take_consumed());
     return true;
   }
+  bool take_stream_piece() noexcept {
+    return take_stream_piece([](const const_buffer& /*piece*/) { return false; });
+  }
   [[gnu::always_inline]] void am_taken(const inbound& message) noexcept override {
     count_received(message.size);
     consumed(lane::am, message_cost(message.size, message.header().size()));

@@ -19,6 +19,8 @@ class waiting_stream_recv final : public endpoint_op<waiting_stream_recv, std::s
   }
 
   void begin() noexcept;
+  /// Leaves what it does not need with UCX, from where the next receive can copy it straight.
+  [[nodiscard]] bool linger() noexcept;
   void cancel() noexcept override { endpoint().stream.withdraw(*this, errc::cancelled); }
   std::size_t value() noexcept {
     endpoint().count_received(filled);

@@ -108,7 +108,7 @@ class [[nodiscard]] basic_op : public Base, public awaitable<Derived> {
 
   bool suspend(std::coroutine_handle<> caller, cancel_scope& scope) {
     if constexpr (requires(Base& base) { base.linger(); }) {
-      if (may_linger && !rest_ && Base::linger()) return false;
+      if (may_linger && !rest_ && self().linger()) return false;
     }
     self().pin();
     if (rest_) return rest_.start(caller, scope);
