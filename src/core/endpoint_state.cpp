@@ -121,7 +121,9 @@ void endpoint_state::post_control(const control& header, block payload) noexcept
   auto carrier = std::make_unique<parcel>();
   carrier->payload = std::move(payload);
   const const_buffer bytes = carrier->payload.bytes();
-  carrier->control_cost_ = message_cost(bytes.size());
+  // Credit bounds our own accesses, and they must not count against the peer.
+  const bool is_access = header.call != 0 && header.kind != control::type::answer;
+  carrier->control_cost_ = is_access ? 0 : message_cost(bytes.size());
   post(control_am_id, header.bytes(), bytes, carrier);
 }
 

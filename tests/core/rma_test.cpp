@@ -164,6 +164,23 @@ TRANSPORT_TEST(remote_access, atomics_from_mapped_and_served_peers_add_up) {
   EXPECT_EQ(value_from<int>(memory), 3000);
 }
 
+TRANSPORT_TEST(remote_access, thousands_at_once_both_ways_fit_the_least_receive_limit) {
+  const context tight(config_for(GetParam()), {.receive_limit = 4 * mib});
+  auto [a, b] = co_await connected(tight, tight);
+  std::uint64_t cell = 0;
+  const local_memory memory(tight, bytes_of(cell));
+  const remote_memory from_a(a, memory.descriptor());
+  const remote_memory from_b(b, memory.descriptor());
+  co_await when_all(a.flush(), b.flush());
+  task_group accesses;
+  for (int i = 0; i < 4000; ++i) {
+    accesses.spawn(a.atomic_add(from_a, 0, std::uint64_t{1}));
+    accesses.spawn(b.atomic_add(from_b, 0, std::uint64_t{1}));
+  }
+  co_await accesses.join();
+  EXPECT_EQ(cell, 8000U);
+}
+
 TRANSPORT_TEST(remote_access, the_copy_used_for_device_memory_works_on_the_host) {
   for (const std::size_t size : {std::size_t{1}, mib}) {
     const bytes from = pattern(size);
