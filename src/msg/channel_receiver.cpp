@@ -38,6 +38,7 @@ channel_receiver::channel_receiver(endpoint_state& endpoint, am_id id, std::size
   const auto size = static_cast<std::int64_t>(
       std::min(endpoint.context->options.receive_limit / 16, std::size_t{64} << 20));
   window_ = window(size);
+  reserve_ = 3 * size;
   // The window may be overshot by a batch and by one large message.
   cap_ = size + channel_cost(max_batched) + channel_cost(std::max(max_message_size_, max_batched));
 }
@@ -140,7 +141,17 @@ void channel_receiver::on_batch(ref<inbound> arrived) noexcept {
 void channel_receiver::on_sequenced(const frame& header, ref<inbound> arrived) noexcept {
   const std::size_t size = header.kind == frame::type::loan ? header.first : arrived->size;
   if (size > max_message_size_) reject(errc::message_too_large);
+  if (header.kind == frame::type::single && !endpoint_.same_host_transport && ended_.ok()) widen();
   admit(size) ? queue_in_order(std::move(arrived)) : discard(std::move(arrived));
+}
+
+// Over TCP an announcement queues behind earlier payloads, so transfers overlap only if the window exceeds
+// the sockets' buffers.
+void channel_receiver::widen() noexcept {
+  if (reserve_ == 0) return;
+  cap_ += reserve_;
+  post_frame(endpoint_, id_,
+             {.kind = frame::type::credit, .first = static_cast<std::uint64_t>(std::exchange(reserve_, 0))});
 }
 
 void channel_receiver::queue_in_order(ref<inbound> arrived) noexcept {

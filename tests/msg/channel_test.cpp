@@ -127,6 +127,25 @@ TRANSPORT_TEST(channels, senders_wait_for_the_reader_but_not_for_held_messages) 
   for (const auto& each : held) EXPECT_TRUE(same(each, data));
 }
 
+TRANSPORT_TEST(channels, unread_large_messages_fill_one_window_or_four_over_a_network) {
+  auto [a, b] = co_await connected();
+  channel out(a);
+  channel in(b);
+  const bytes data = pattern(mib);
+  const std::size_t window = over_shm() ? 4 : 16;
+  std::size_t sent = 0;
+  task_group sender;
+  for (std::size_t i = 0; i < 40; ++i) sender.spawn(out.send(data), [&](auto /*nothing*/) { ++sent; });
+  co_await eventually([&] { return sent >= window; });
+  co_await sleep_for(100ms);
+  EXPECT_EQ(sent, window);
+  for (std::size_t i = 0; i < 40; ++i) {
+    const auto got = co_await in.recv();
+    EXPECT_TRUE(same(got, data));
+  }
+  co_await sender.join();
+}
+
 TRANSPORT_TEST(channels, limits_and_misuse_give_errors_and_lose_nothing) {
   auto [a, b] = co_await connected();
   channel out(a);

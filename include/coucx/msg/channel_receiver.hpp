@@ -65,6 +65,7 @@ class channel_receiver final : job {
   bool reject(status why) noexcept;
   /// Charges an arrival to the window. False if nothing more is taken.
   [[nodiscard]] bool admit(std::size_t size) noexcept;
+  void widen() noexcept;
   void queue_in_order(ref<inbound> arrived) noexcept;
   void return_credit_for(const inbound& taken) noexcept;
   bool load_queued_batch() noexcept;
@@ -86,6 +87,7 @@ class channel_receiver final : job {
   std::uint32_t next_sequence_ = 0;
   window window_;
   std::int64_t cap_;
+  std::int64_t reserve_;  // Credit that widen() has yet to grant.
   std::size_t max_message_size_;
   status ended_;      // Nothing more can be read.
   status ends_with_;  // Nothing more will arrive.
