@@ -106,15 +106,19 @@ def plot_sizes(cells, version, path):
     for panel, (transport, place) in zip(panels, TRANSPORTS.items()):
         chosen = [cell for cell in cells if (cell["group"], cell["transport"], cell["ucx"]) == ("sizes", transport, version)
                   and cell["size"] > 0 and "raw UCP" in cell["rivals"]]
+        families = list(dict.fromkeys(cell["test"].split("_")[0] for cell in chosen))
         for test in dict.fromkeys(cell["test"] for cell in chosen):
             series = [cell for cell in chosen if cell["test"] == test]
-            panel.plot([cell["size"] for cell in series], [cell["rivals"]["raw UCP"]["ratio"] for cell in series], "o-", label=test)
+            family, kind = test.split("_")
+            panel.plot([cell["size"] for cell in series], [cell["rivals"]["raw UCP"]["ratio"] for cell in series],
+                       ".-" if kind == "bw" else ".:", color=f"C{families.index(family)}", label=test)
         panel.axhline(1, color="grey", linewidth=0.8)
         panel.set(title=f"{place}, UCX {version}", xscale="log", yscale="log", xlabel="bytes", ylabel="speed relative to hand-written UCP")
+        panel.set_yticks([0.5, 1, 2, 5, 10] if transport == "shm" else [1, 3, 10, 30, 100, 300])
         panel.yaxis.set_major_formatter("{x:g}x")
-        panel.yaxis.set_minor_formatter("{x:g}x" if transport == "shm" else matplotlib.ticker.NullFormatter())
-        if chosen:
-            panel.legend(frameon=False)
+        panel.yaxis.set_minor_formatter(matplotlib.ticker.NullFormatter())
+        if chosen and transport == "tcp":
+            panel.legend(frameon=False, ncols=2)
     finish(canvas, panels, path)
 
 
