@@ -80,15 +80,19 @@ std::size_t least_self_registered(const config& tuned) {
 }
 
 // A context's settings would reach all its workers, but UCX reads an option's default anew for each.
-ucs_status_t create_worker(ucp_context_h context, const ucp_worker_params_t& params,
-                           bool isolates_shared_memory, tcp_segments segments, ucp_worker_h& made) {
+ucs_status_t create_worker(ucp_context_h context, const ucp_worker_params_t& params, worker_purpose purpose,
+                           ucp_worker_h& made) {
+  const tcp_segments segments = purpose.segments;
   static const std::string plain = std::to_string(plain_tcp_segment);
   static const std::string wide = std::to_string(wide_tcp_segment);
   const std::string& segment = segments == tcp_segments::wide ? wide : plain;
   temporary_defaults defaults;
   // With this option off, UCX keeps endpoints that handle failure away from shared memory. That is right
   // for a shared worker, and the only way to make a listener's endpoints do so.
-  if (isolates_shared_memory) defaults.set("MM_ERROR_HANDLING", "y");
+  if (purpose.one_peer) defaults.set("MM_ERROR_HANDLING", "y");
+  // UCX 1.13 aborts if the peer dies just after a blocking connect. Its fault with a non-blocking one needs
+  // a waiting set-up message, which the handshake rules out.
+  if (purpose.handshaken) defaults.set("TCP_CONN_NB", "y");
   if (segments != tcp_segments::as_configured) {
     defaults.set("TCP_TX_SEG_SIZE", segment.c_str());
     defaults.set("TCP_RX_SEG_SIZE", segment.c_str());

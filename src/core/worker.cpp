@@ -5,7 +5,8 @@
 namespace coucx {
 
 worker::worker(event_loop& loop, const context& ucx, sharing mode)
-    : state_(detail::make_ref<detail::worker_state>(loop.state(), ucx.state(), mode == sharing::one_peer)) {}
+    : state_(detail::make_ref<detail::worker_state>(loop.state(), ucx.state(),
+                                                    detail::worker_purpose{mode == sharing::one_peer})) {}
 
 detail::worker_state& worker::running_state(std::string_view operation) const {
   if (state().state.failed()) detail::raise(state().state, operation, state().label);

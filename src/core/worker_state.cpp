@@ -11,8 +11,8 @@
 namespace coucx::detail {
 
 worker_state::worker_state(std::shared_ptr<reactor> driver, std::shared_ptr<context_state> owner,
-                           bool for_one_peer, tcp_segments segments)
-    : one_peer(for_one_peer),
+                           worker_purpose purpose)
+    : one_peer(purpose.one_peer),
       receives_tags(includes(owner->options.features, feature::tag)),
       driver_(std::move(driver)),
       owner_(std::move(owner)),
@@ -22,12 +22,13 @@ worker_state::worker_state(std::shared_ptr<reactor> driver, std::shared_ptr<cont
   self_registered = context->self_registered;
   require_room_for_worker(*context, loop->fd());
 
-  segments = std::min(segments, context->widest_segments);
+  if (context->options.shared_fate) purpose = {};
+  purpose.segments = std::min(purpose.segments, context->widest_segments);
   const unsigned version = ucx::version();
   profile_ = {
       .id = random_id(),
       .process = process_id::self(),
-      .transport = with_segments(context->transport, segments),
+      .transport = with_segments(context->transport, purpose.segments),
       .ucx_major = static_cast<std::uint8_t>(version / 100),
       .ucx_minor = static_cast<std::uint8_t>(version % 100),
       .features = context->options.features,
@@ -40,8 +41,7 @@ worker_state::worker_state(std::shared_ptr<reactor> driver, std::shared_ptr<cont
   params.thread_mode = UCS_THREAD_MODE_SERIALIZED;  // The loop may be made on one thread and run on another.
   params.flags = UCP_WORKER_FLAG_IGNORE_REQUEST_LEAK;
   params.client_id = coucx_client_id;
-  const ucs_status_t created =
-      create_worker(context->native, params, one_peer && !context->options.shared_fate, segments, native);
+  const ucs_status_t created = create_worker(context->native, params, purpose, native);
   ucx_pool_exhausted = false;
   check(created, "making a worker");
   try {

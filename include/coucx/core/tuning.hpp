@@ -43,10 +43,16 @@ struct transport_settings {
 /// which may be gone. UCX exempts memory that comes with a registration.
 [[nodiscard]] std::size_t least_self_registered(const config& tuned);
 
-/// `ucp_worker_create`, for a worker that may or may not use shared memory while handling peer failure.
+/// What a worker is for, as far as its settings depend on that.
+struct worker_purpose {
+  bool one_peer = false;
+  bool handshaken = false;  // Its one endpoint comes from the handshake.
+  tcp_segments segments = tcp_segments::plain;
+};
+
+/// `ucp_worker_create`, with the settings that differ between workers.
 [[nodiscard]] ucs_status_t create_worker(ucp_context_h context, const ucp_worker_params_t& params,
-                                         bool isolates_shared_memory, tcp_segments segments,
-                                         ucp_worker_h& made);
+                                         worker_purpose purpose, ucp_worker_h& made);
 
 [[nodiscard]] transport_settings transport_settings_of(const config& settings);
 [[nodiscard]] transport_settings with_segments(transport_settings configured, tcp_segments segments) noexcept;

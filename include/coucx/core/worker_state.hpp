@@ -19,8 +19,7 @@ inline constexpr std::uint64_t coucx_client_id = 0x0100'0078'6375'6f63;
 /// A UCX worker: it is polled by the loop, and routes what arrives to its endpoints.
 class worker_state final : public am_origin, public source {
  public:
-  worker_state(std::shared_ptr<reactor> driver, std::shared_ptr<context_state> owner, bool for_one_peer,
-               tcp_segments segments = tcp_segments::plain);
+  worker_state(std::shared_ptr<reactor> driver, std::shared_ptr<context_state> owner, worker_purpose purpose);
   ~worker_state() override;
 
   bool poll() noexcept override;

@@ -49,9 +49,9 @@ struct worker_source {
     return !given && context->widest_segments == tcp_segments::wide;
   }
   [[nodiscard]] ref<worker_state> get(bool wide) const {
-    return given
-               ? given
-               : make_ref<worker_state>(loop, context, true, wide ? tcp_segments::wide : tcp_segments::plain);
+    const worker_purpose purpose{
+        .one_peer = true, .handshaken = true, .segments = wide ? tcp_segments::wide : tcp_segments::plain};
+    return given ? given : make_ref<worker_state>(loop, context, purpose);
   }
 };
 
