@@ -157,6 +157,24 @@ class Perftest(Programs):
             self.assertIn(b"peer lost", survivor.stderr.read())
 
 
+class Rdma(Programs):
+    def setUp(self):
+        self.port = os.environ.get("COUCX_TEST_RDMA") or self.skipTest("it needs COUCX_TEST_RDMA")
+        self.over_rdma = ["env", "UCX_TLS=rc,ud", f"UCX_NET_DEVICES={self.port}"]
+
+    def test_helloworld(self):
+        output = self.run_program("helloworld", prefix=self.over_rdma).decode()
+        self.assertRegex(output, f"over rc_[a-z0-9]+/{self.port}")
+        self.assertIn("all values are right", output)
+
+    def test_perftest_verifies_every_family(self):
+        for test in ("tag_bw", "stream_bw", "am_bw", "channel_bw", "rpc_bw", "put_bw", "get_bw", "fadd_lat"):
+            with self.subTest(test):
+                sizes = "8" if test == "fadd_lat" else "40000:80000"
+                results = self.perftest("--local", "-t", test, "-s", sizes, "-o", 3, prefix=self.over_rdma)
+                self.assertEqual({each["transport"].split("/")[1] for each in results}, {self.port})
+
+
 class Launcher(Programs):
     def test_shuffle(self):
         if not shutil.which("mpirun") or not (BUILD / "shuffle").exists():

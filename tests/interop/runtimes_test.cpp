@@ -8,6 +8,7 @@
 #include <coucx/interop/asio.hpp>
 #include <coucx/interop/libuv.hpp>
 
+#include "foreign.hpp"
 #include "harness.hpp"
 
 namespace coucx::testing {
@@ -15,8 +16,7 @@ namespace {
 
 using runtimes = transport_test;
 
-INSTANTIATE_TEST_SUITE_P(, runtimes, ::testing::Values("shm", "tcp"),
-                         [](const auto& each) { return each.param; });
+OVER_EACH_TRANSPORT(runtimes);
 
 ROLE(echo_with_pauses) {
   for (int i = 0; i < 2000; ++i) {
@@ -109,23 +109,6 @@ TEST_P(runtimes, libuv_drives_the_loop_and_passes_exceptions_on) {
   uv_run(&host, UV_RUN_DEFAULT);
   EXPECT_EQ(uv_loop_close(&host), 0);
 }
-
-/// A user's coroutine type, which its owner may destroy at any time.
-struct foreign {
-  struct promise_type {
-    foreign get_return_object() { return foreign(std::coroutine_handle<promise_type>::from_promise(*this)); }
-    static std::suspend_never initial_suspend() { return {}; }
-    static std::suspend_always final_suspend() noexcept { return {}; }
-    static void return_void() {}
-    static void unhandled_exception() { std::terminate(); }
-  };
-  explicit foreign(std::coroutine_handle<> started) : frame(started) {}
-  foreign(foreign&& other) noexcept : frame(std::exchange(other.frame, {})) {}
-  ~foreign() {
-    if (frame) frame.destroy();
-  }
-  std::coroutine_handle<> frame;
-};
 
 template <class Make>
 foreign await_with_own_buffer(Make make) {

@@ -168,7 +168,7 @@ TRANSPORT_TEST(connections, by_address_for_one_peer_or_many_and_to_itself) {
     const auto [early, count] = co_await when_all(b.am_recv(5), b.stream_recv_exactly(text));
     co_await early_sends.join();
     EXPECT_TRUE(same(early.header(), text));
-    EXPECT_EQ(a.transports().at(0), over_shm() && mode == sharing::one_peer ? "posix/memory" : "tcp/lo");
+    EXPECT_EQ(transport_of(a), mode == sharing::one_peer ? GetParam() : network());
     if (mode == sharing::many_peers) EXPECT_FAILS(errc::shared_worker, b.tag_recv(text, 1));
     co_await left.flush();
     left.fence();
@@ -227,7 +227,7 @@ TRANSPORT_TEST(connections, concurrent_ones_between_shared_workers_pair_correctl
   for (std::size_t i = 0; i < peers.size(); ++i) co_await exercise(ucx, &server, peers[i], accepted[i]);
 
   auto [own, shared] = co_await when_all(connect(loop, ucx, "127.0.0.1", entrance.port()), entrance.accept());
-  EXPECT_EQ(own.transports().at(0), "tcp/lo");
+  EXPECT_EQ(transport_of(own), network());
   co_await exercise(ucx, &server, own, shared);
 }
 
@@ -247,7 +247,7 @@ TRANSPORT_TEST(connections, the_native_listener_accepts_and_rejects) {
     EXPECT_FAILS(errc::refused,
                  when_all(connect_to_listener(client, "127.0.0.1", port), reject_one(entrance)));
     auto [a, b] = co_await when_all(connect_to_listener(client, "localhost", port), entrance.accept());
-    EXPECT_EQ(a.transports().at(0), "tcp/lo");
+    EXPECT_EQ(transport_of(a), network());
     co_await exercise(ucx, &server, a, b);
   }
   EXPECT_FAILS(errc::refused, connect_to_listener(client, "127.0.0.1", port));

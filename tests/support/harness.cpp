@@ -39,7 +39,25 @@ bool same(const_buffer left, const_buffer right) { return as_text(left) == as_te
 config config_for(std::string_view transport) {
   config settings;
   if (transport == "tcp") settings.modify("TLS", "tcp");
+  if (transport == "rdma") settings.modify("TLS", "rc,ud").modify("NET_DEVICES", rdma_port());
   return settings;
+}
+
+std::string rdma_port() {
+  const char* port = std::getenv("COUCX_TEST_RDMA");
+  return port != nullptr ? port : "";
+}
+
+std::vector<std::string> transports_under_test() {
+  if (rdma_port().empty()) return {"shm", "tcp"};
+  return {"shm", "tcp", "rdma"};
+}
+
+std::string transport_of(const endpoint& peer) {
+  const std::string& name = peer.transports().at(0);
+  if (name == "posix/memory") return "shm";
+  if (name == "tcp/lo") return "tcp";
+  return name.ends_with('/' + rdma_port()) ? "rdma" : name;
 }
 
 std::vector<std::string> take_complaints() {
@@ -50,7 +68,7 @@ std::vector<std::string> take_complaints() {
 task<endpoint_pair> transport_test::connected(const context& of_a, const context& of_b) {
   acceptor entrance(loop, of_b, "127.0.0.1", 0);
   auto [a, b] = co_await when_all(connect(loop, of_a, "127.0.0.1", entrance.port()), entrance.accept());
-  EXPECT_EQ(a.transports().at(0), over_shm() ? "posix/memory" : "tcp/lo");
+  EXPECT_EQ(transport_of(a), GetParam());
   co_return endpoint_pair{std::move(a), std::move(b)};
 }
 

@@ -23,8 +23,13 @@ inline constexpr std::size_t mib = 1 << 20;
 bytes pattern(std::size_t size, std::uint64_t seed = 0);
 bool same(const_buffer left, const_buffer right);
 
-/// "shm" leaves UCX's choice to coucx's defaults; "tcp" rules shared memory out.
+/// "shm" leaves the choice to coucx's defaults; "tcp" and "rdma" rule the others out.
 config config_for(std::string_view transport);
+/// The port that `COUCX_TEST_RDMA` names, such as "rxe0:1". Without one, nothing runs over RDMA.
+std::string rdma_port();
+std::vector<std::string> transports_under_test();
+/// Which of those carries the messages of `peer`; or else UCX's name for what does.
+std::string transport_of(const endpoint& peer);
 
 /// The warnings and errors that reached the log sink since the last call.
 std::vector<std::string> take_complaints();
@@ -68,10 +73,13 @@ class loop_test : public ::testing::Test {
   event_loop loop;
 };
 
-/// Runs over shared memory and over TCP.
+/// Runs over each transport under test.
 class transport_test : public loop_test, public ::testing::WithParamInterface<std::string> {
  protected:
   [[nodiscard]] static bool over_shm() { return GetParam() == "shm"; }
+  [[nodiscard]] static bool over_rdma() { return GetParam() == "rdma"; }
+  /// What a connection uses that may not use shared memory.
+  [[nodiscard]] static std::string network() { return over_rdma() ? "rdma" : "tcp"; }
 
   /// Both ends in this process, each on its own worker.
   task<endpoint_pair> connected() { return connected(ucx, ucx); }
@@ -105,12 +113,15 @@ bool add_program(std::string_view name, int (*body)(std::string_view transport, 
 
 #define LOOP_TEST(suite, name) COUCX_TEST_OF(TEST_F, suite, name)
 
-/// Like LOOP_TEST, over both transports.
-#define TRANSPORT_TEST(suite, name) COUCX_TEST_OF(COUCX_BOTH_TRANSPORTS, suite, name)
+/// Like LOOP_TEST, over each transport.
+#define TRANSPORT_TEST(suite, name) COUCX_TEST_OF(COUCX_TRANSPORT_TEST, suite, name)
 
-#define COUCX_BOTH_TRANSPORTS(fixture, name)                             \
-  INSTANTIATE_TEST_SUITE_P(, fixture, ::testing::Values("shm", "tcp"),   \
-                           [](const auto& each) { return each.param; }); \
+#define OVER_EACH_TRANSPORT(fixture)                                                                  \
+  INSTANTIATE_TEST_SUITE_P(, fixture, ::testing::ValuesIn(::coucx::testing::transports_under_test()), \
+                           [](const auto& each) { return each.param; })
+
+#define COUCX_TRANSPORT_TEST(fixture, name) \
+  OVER_EACH_TRANSPORT(fixture);             \
   TEST_P(fixture, name)
 
 #define ROLE(name)                                                                              \
