@@ -21,8 +21,8 @@ void detail::waiting_am_recv::begin() {
   if (pending() && obstacle.failed()) finish(obstacle);
 }
 
-bool detail::am_recv_op::linger() noexcept {
-  return endpoint_->worker->linger([queue = queue_] { return queue->has_unclaimed(); });
+bool detail::am_recv_op::linger(const am_queue& queue) noexcept {
+  return endpoint_->worker->linger([&queue] { return queue.has_unclaimed(); });
 }
 
 task<> am_message::fetch(mutable_buffer into) { co_await fetch(std::span(&into, 1)); }

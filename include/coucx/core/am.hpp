@@ -114,22 +114,22 @@ class am_recv_op final : public quick_op<am_recv_op, waiting_am_recv> {
     if (endpoint_ == nullptr || endpoint_->state.failed() || id_ > max_am_id) [[unlikely]]
       return false;
     endpoint_->check_thread();
-    queue_ = endpoint_->find_queue(id_);
-    return queue_ != nullptr && (queue_->has_unclaimed() || linger());
+    am_queue* queue = endpoint_->find_queue(id_);
+    if (queue == nullptr || !(queue->has_unclaimed() || linger(*queue))) return false;
+    taken_.message_ = queue->take(*endpoint_);
+    taken_.origin_ = ref<am_origin>(endpoint_);
+    return true;
   }
 
   waiting_am_recv make_full() const noexcept { return {endpoint_, id_, with_payload_}; }
-  /// Nothing runs between the attempt and this.
-  [[gnu::always_inline]] am_message value() noexcept {
-    return {queue_->take(*endpoint_), ref<am_origin>(endpoint_)};
-  }
+  [[gnu::always_inline]] am_message value() noexcept { return std::move(taken_); }
   [[nodiscard]] static constexpr std::ptrdiff_t weight() noexcept { return transfer_weight(0); }
 
  private:
-  bool linger() noexcept;
+  bool linger(const am_queue& queue) noexcept;
 
   endpoint_state* endpoint_;
-  am_queue* queue_ = nullptr;
+  am_message taken_;
   am_id id_;
   bool with_payload_;
 };

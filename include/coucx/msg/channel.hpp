@@ -158,18 +158,20 @@ class channel_recv_op final : public quick_op<channel_recv_op, waiting_channel_r
     if (channel_ == nullptr) [[unlikely]]
       return false;
     channel_->endpoint.check_thread();
-    return channel_->next_batched(data_, size_);
+    const std::byte* data = nullptr;
+    std::size_t size = 0;
+    if (!channel_->next_batched(data, size)) return false;
+    taken_ = channel_->receiver.batched(data, size);
+    return true;
   }
 
   waiting_channel_recv make_full() const noexcept { return waiting_channel_recv(channel_); }
-  /// Nothing runs between the attempt and this.
-  [[gnu::always_inline]] message value() const noexcept { return channel_->receiver.batched(data_, size_); }
-  [[nodiscard]] std::ptrdiff_t weight() const noexcept { return batched_weight(size_); }
+  [[gnu::always_inline]] message value() noexcept { return std::move(taken_); }
+  [[nodiscard]] std::ptrdiff_t weight() const noexcept { return batched_weight(taken_.size()); }
 
  private:
   channel_state* channel_;
-  const std::byte* data_ = nullptr;
-  std::size_t size_ = 0;
+  message taken_;
 };
 
 }  // namespace detail
