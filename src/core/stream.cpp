@@ -54,9 +54,9 @@ bool stream_recv_op::take_from_ucx() noexcept {
 }
 
 // Through one buffer, so that a cancellation can put everything back.
-task<std::size_t> stream_recv_pieces(endpoint_state* endpoint, std::span<const mutable_buffer> pieces) {
+task<std::size_t> stream_recv_pieces(ref<endpoint_state> endpoint, std::span<const mutable_buffer> pieces) {
   const block whole(total_size(pieces));
-  co_await stream_recv_op(endpoint, whole.bytes(), true);
+  co_await stream_recv_op(endpoint.get(), whole.bytes(), true);
   if (const status copied = scatter(*endpoint->context, whole.bytes(), pieces); copied.failed()) {
     raise(copied, "stream_recv");
   }

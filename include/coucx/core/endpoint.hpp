@@ -89,7 +89,7 @@ class endpoint : public tag_receiver<endpoint> {
   }
   /// Fills several buffers in order, likewise, and gives their total size.
   task<std::size_t> stream_recv_exactly(std::span<const mutable_buffer> pieces) {
-    return detail::stream_recv_pieces(state_.get(), pieces);
+    return detail::stream_recv_pieces(detail::ref(state_.get()), pieces);
   }
 
   /// @}

@@ -63,6 +63,6 @@ class stream_recv_op final : public quick_op<stream_recv_op, waiting_stream_recv
   bool exactly_;
 };
 
-task<std::size_t> stream_recv_pieces(endpoint_state* endpoint, std::span<const mutable_buffer> pieces);
+task<std::size_t> stream_recv_pieces(ref<endpoint_state> endpoint, std::span<const mutable_buffer> pieces);
 
 }  // namespace coucx::detail
