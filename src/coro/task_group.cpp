@@ -43,6 +43,18 @@ void task_group::record_failure() noexcept {
   }
 }
 
+void task_group::dismiss_failed_operation() {
+  try {
+    if (failure_) std::rethrow_exception(failure_);
+  } catch (const error& failure) {
+    const bool repeats = failure.code() == errc::closed || failure.code() == errc::peer_lost;
+    detail::log(repeats ? log_level::info : log_level::warning,
+                std::string("when_any gave a value, and also caught: ") + failure.what());
+    failure_ = nullptr;
+  } catch (...) {  // NOLINT(bugprone-empty-catch): join() rethrows it
+  }
+}
+
 bool task_group::join_op::start(std::coroutine_handle<> caller, detail::cancel_scope& scope) {
   group_->joining_ = true;
   if (scope.requested) cancel();

@@ -146,6 +146,8 @@ class task_group {
   }
   [[nodiscard]] bool succeeded() const noexcept { return empty() && !failure_; }
   void record_failure() noexcept;
+  /// Logs and forgets the failure, if it is a coucx::error.
+  void dismiss_failed_operation();
   void abandon() noexcept;
 
   detail::list<member> children_;

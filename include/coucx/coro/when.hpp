@@ -80,6 +80,7 @@ class [[nodiscard]] gather_op : public awaitable<gather_op<Race, Ops>> {
         into.emplace(std::forward<decltype(value)>(value));
         if constexpr (Race) {
           won_ = true;
+          has_value_ = has_value_ || !std::is_same_v<std::decay_t<decltype(value)>, std::monostate>;
           group_.cancel();
         }
       });
@@ -93,6 +94,7 @@ class [[nodiscard]] gather_op : public awaitable<gather_op<Race, Ops>> {
     if (join_) {
       // A race with a winner has succeeded, even if it was cancelled while the losers ended.
       if (won_) group_.cut_short_ = false;
+      if (has_value_) group_.dismiss_failed_operation();
       join_->await_resume();
     }
     if constexpr (Race) {
@@ -113,6 +115,7 @@ class [[nodiscard]] gather_op : public awaitable<gather_op<Race, Ops>> {
   std::optional<task_group::join_op> join_;
   bool started_ = false;
   bool won_ = false;
+  bool has_value_ = false;  // In a race: there is something that a throw would lose.
 };
 
 }  // namespace detail
@@ -137,7 +140,9 @@ template <detail::operation_range Range>
 /// Runs all `ops` until one finishes, then cancels the others and waits for them.
 ///
 /// Gives a tuple with one `std::optional` for each. Several may be set: an operation that completes
-/// before its cancellation takes effect keeps its value, so that no message is lost.
+/// before its cancellation takes effect keeps its value, so that no message is lost. For the same reason,
+/// if one has a value and another fails with a coucx::error meanwhile, the value is given and the error only
+/// logged. An ended connection or channel reports its error again to the next operation.
 /// @ingroup tasks
 template <operation... Ops>
 [[nodiscard]] auto when_any(Ops... ops) {
