@@ -22,6 +22,11 @@ coucx_test(unit_tests
   core/messaging_test.cpp core/rma_test.cpp core/handles_test.cpp
   net/connect_test.cpp msg/channel_test.cpp msg/rpc_test.cpp
   failure/dead_peer_test.cpp failure/process_test.cpp)
+coucx_test(await_tests await/ways_test.cpp await/operations.cpp)
+target_link_libraries(await_tests PRIVATE PkgConfig::LIBUV)
+if(NOT COUCX_SANITIZE)  # Most of an operation is in headers, so it must also be tested as users compile it.
+  set_source_files_properties(await/ways_test.cpp await/operations.cpp PROPERTIES COMPILE_OPTIONS -O2)
+endif()
 coucx_test(thread_tests io/threads_test.cpp)
 coucx_test(scale_tests failure/scale_test.cpp)
 
