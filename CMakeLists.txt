@@ -39,12 +39,13 @@ endif()
 function(coucx_add_library name)
   set(other_patterns base coro io net msg)
   list(TRANSFORM other_patterns REPLACE ".+" "${PROJECT_SOURCE_DIR}/src/\\0/*.cpp")
-  file(GLOB core CONFIGURE_DEPENDS "${PROJECT_SOURCE_DIR}/src/core/*.cpp")
+  file(GLOB_RECURSE core CONFIGURE_DEPENDS "${PROJECT_SOURCE_DIR}/src/core/*.cpp")
   file(GLOB other CONFIGURE_DEPENDS ${other_patterns})
   add_library(${name} STATIC ${core} ${other})
   target_compile_features(${name} PUBLIC cxx_std_20)
   target_include_directories(${name} PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>
                                             $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
+  target_include_directories(${name} PRIVATE "${PROJECT_SOURCE_DIR}/src")
   target_link_libraries(${name} PUBLIC coucx::ucx Threads::Threads)
 
   # Two translation units: the path from UCX's callback to a coroutine crosses several files and gains from

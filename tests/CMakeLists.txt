@@ -1,6 +1,7 @@
 enable_language(C)
 find_package(GTest REQUIRED)
 include(GoogleTest)
+include_directories("${PROJECT_SOURCE_DIR}/src")
 
 add_library(test_process STATIC support/process.cpp)
 target_include_directories(test_process PUBLIC support)

@@ -1,4 +1,4 @@
-#include "coucx/base/recycler.hpp"
+#include "coucx/base/detail/recycler.hpp"
 
 #include <sys/mman.h>
 

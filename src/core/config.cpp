@@ -4,9 +4,9 @@
 #include <array>
 #include <fstream>
 
-#include "coucx/core/option_tables.hpp"
-#include "coucx/core/transfer.hpp"
-#include "coucx/core/ucx_compat.hpp"
+#include "core/ucx/option_tables.hpp"
+#include "core/ucx/version.hpp"
+#include "coucx/core/detail/wire/transfer.hpp"
 
 namespace coucx {
 namespace {

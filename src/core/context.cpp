@@ -1,8 +1,8 @@
 #include "coucx/core/context.hpp"
 
-#include "coucx/core/process_hooks.hpp"
-#include "coucx/core/transfer.hpp"
-#include "coucx/core/ucx_compat.hpp"
+#include "core/ucx/version.hpp"
+#include "coucx/core/detail/ucx/process_hooks.hpp"
+#include "coucx/core/detail/wire/transfer.hpp"
 
 namespace coucx {
 namespace detail {

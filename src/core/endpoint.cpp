@@ -1,6 +1,6 @@
 #include "coucx/core/endpoint.hpp"
 
-#include "coucx/core/ucx_compat.hpp"
+#include "core/ucx/version.hpp"
 #include "coucx/io/timer.hpp"
 
 namespace coucx {

@@ -1,6 +1,6 @@
 #include "coucx/core/local_memory.hpp"
 
-#include "coucx/core/transfer.hpp"
+#include "coucx/core/detail/wire/transfer.hpp"
 
 namespace coucx {
 

@@ -1,6 +1,6 @@
 #include "coucx/core/worker.hpp"
 
-#include "coucx/core/ucx_compat.hpp"
+#include "core/ucx/version.hpp"
 
 namespace coucx {
 

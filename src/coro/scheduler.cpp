@@ -1,4 +1,4 @@
-#include "coucx/coro/scheduler.hpp"
+#include "coucx/coro/detail/scheduler.hpp"
 
 namespace coucx::detail {
 

@@ -6,7 +6,7 @@
 #include <map>
 
 #include "coucx/coro/task_group.hpp"
-#include "coucx/io/remote_job.hpp"
+#include "coucx/io/detail/remote_job.hpp"
 
 namespace coucx {
 namespace {

@@ -1,4 +1,4 @@
-#include "coucx/io/descriptor.hpp"
+#include "coucx/io/detail/descriptor.hpp"
 
 #include <fcntl.h>
 #include <pthread.h>

@@ -1,6 +1,6 @@
-#include "coucx/io/mailbox.hpp"
+#include "coucx/io/detail/mailbox.hpp"
 
-#include "coucx/coro/scheduler.hpp"
+#include "coucx/coro/detail/scheduler.hpp"
 
 namespace coucx::detail {
 

@@ -1,4 +1,4 @@
-#include "coucx/io/reactor.hpp"
+#include "coucx/io/detail/reactor.hpp"
 
 #include <sched.h>
 #include <sys/epoll.h>

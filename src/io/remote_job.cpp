@@ -1,4 +1,4 @@
-#include "coucx/io/remote_job.hpp"
+#include "coucx/io/detail/remote_job.hpp"
 
 #include <condition_variable>
 #include <thread>

@@ -11,7 +11,7 @@
 #include <future>
 
 #include "coucx/coro/operation.hpp"
-#include "coucx/io/remote_job.hpp"
+#include "coucx/io/detail/remote_job.hpp"
 
 namespace coucx {
 

@@ -1,4 +1,4 @@
-#include "coucx/io/timer_queue.hpp"
+#include "coucx/io/detail/timer_queue.hpp"
 
 namespace coucx::detail {
 

@@ -1,8 +1,8 @@
-#include "coucx/msg/channel_receiver.hpp"
+#include "coucx/msg/detail/channel_receiver.hpp"
 
 #include <cerrno>
 
-#include "coucx/msg/channel_sender.hpp"
+#include "coucx/msg/detail/channel_sender.hpp"
 
 namespace coucx::detail {
 namespace {

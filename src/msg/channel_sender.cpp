@@ -1,6 +1,6 @@
-#include "coucx/msg/channel_sender.hpp"
+#include "coucx/msg/detail/channel_sender.hpp"
 
-#include "coucx/core/send.hpp"
+#include "coucx/core/detail/ops/send.hpp"
 
 namespace coucx::detail {
 namespace {

@@ -1,4 +1,4 @@
-#include "coucx/msg/frame.hpp"
+#include "coucx/msg/detail/frame.hpp"
 
 namespace coucx::detail {
 

@@ -5,7 +5,7 @@
 
 #include "coucx/base/log.hpp"
 #include "coucx/io/timer.hpp"
-#include "coucx/net/handshake.hpp"
+#include "net/handshake.hpp"
 
 namespace coucx {
 namespace detail {

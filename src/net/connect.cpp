@@ -1,7 +1,7 @@
 #include "coucx/net/connect.hpp"
 
 #include "coucx/io/timer.hpp"
-#include "coucx/net/handshake.hpp"
+#include "net/handshake.hpp"
 
 namespace coucx {
 namespace {

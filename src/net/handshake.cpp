@@ -1,4 +1,4 @@
-#include "coucx/net/handshake.hpp"
+#include "net/handshake.hpp"
 
 namespace coucx::detail {
 namespace {

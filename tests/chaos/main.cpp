@@ -6,10 +6,10 @@
 #include <malloc.h>
 
 #include <CLI/CLI.hpp>
-#include <coucx/core/resources.hpp>
 #include <iostream>
 #include <map>
 #include <random>
+#include "core/ucx/resources.hpp"
 
 #include "process.hpp"
 #include "traffic.hpp"

@@ -2,9 +2,9 @@
 // COUCX_FUZZ_TARGET naming its function. None opens a connection.
 
 #include <coucx/core/local_memory.hpp>
-#include <coucx/msg/frame.hpp>
-#include <coucx/net/handshake.hpp>
+#include <coucx/msg/detail/frame.hpp>
 #include <cstdlib>
+#include "net/handshake.hpp"
 
 namespace fuzz {
 

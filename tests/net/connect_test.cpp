@@ -1,6 +1,6 @@
 #include <sys/resource.h>
 
-#include <coucx/net/handshake.hpp>
+#include "net/handshake.hpp"
 
 #include "harness.hpp"
 

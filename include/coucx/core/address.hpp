@@ -4,7 +4,7 @@
 #include <vector>
 
 #include "coucx/core/context.hpp"
-#include "coucx/core/wire.hpp"
+#include "coucx/core/detail/wire/sealed.hpp"
 
 namespace coucx {
 namespace detail {

@@ -2,7 +2,7 @@
 
 #include <span>
 
-#include "coucx/core/send.hpp"
+#include "coucx/core/detail/ops/send.hpp"
 
 namespace coucx {
 namespace detail {

@@ -5,7 +5,7 @@
 #include <optional>
 #include <vector>
 
-#include "coucx/base/ref.hpp"
+#include "coucx/base/detail/ref.hpp"
 #include "coucx/core/local_memory.hpp"
 #include "coucx/coro/operation.hpp"
 

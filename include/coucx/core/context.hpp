@@ -6,10 +6,10 @@
 #include <string>
 
 #include "coucx/core/config.hpp"
-#include "coucx/core/region_table.hpp"
-#include "coucx/core/tuning.hpp"
+#include "coucx/core/detail/memory/region_table.hpp"
+#include "coucx/core/detail/ucx/settings.hpp"
 #include "coucx/io/clock.hpp"
-#include "coucx/io/descriptor.hpp"
+#include "coucx/io/detail/descriptor.hpp"
 
 namespace coucx {
 

@@ -5,8 +5,8 @@
 #include <vector>
 
 #include "coucx/core/buffer_pool.hpp"
-#include "coucx/core/rma.hpp"
-#include "coucx/core/stream.hpp"
+#include "coucx/core/detail/ops/stream_recv.hpp"
+#include "coucx/core/detail/rma/access.hpp"
 #include "coucx/core/worker.hpp"
 
 namespace coucx {

@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "coucx/core/context.hpp"
-#include "coucx/core/shared_segment.hpp"
+#include "coucx/core/detail/memory/shared_segment.hpp"
 
 namespace coucx {
 

@@ -3,7 +3,7 @@
 #include <memory>
 #include <span>
 
-#include "coucx/core/endpoint_state.hpp"
+#include "coucx/core/detail/connection/connection.hpp"
 
 namespace coucx {
 

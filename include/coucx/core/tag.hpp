@@ -3,7 +3,7 @@
 #include <optional>
 #include <vector>
 
-#include "coucx/core/send.hpp"
+#include "coucx/core/detail/ops/send.hpp"
 
 namespace coucx {
 

@@ -3,7 +3,7 @@
 #include <string_view>
 #include <vector>
 
-#include "coucx/coro/scheduler.hpp"
+#include "coucx/coro/detail/scheduler.hpp"
 #include "coucx/coro/task.hpp"
 
 namespace coucx {

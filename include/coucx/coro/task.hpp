@@ -5,7 +5,7 @@
 #include <optional>
 #include <utility>
 
-#include "coucx/base/recycler.hpp"
+#include "coucx/base/detail/recycler.hpp"
 #include "coucx/coro/awaitable.hpp"
 
 namespace coucx {

@@ -4,8 +4,8 @@
 #include <utility>
 #include <variant>
 
+#include "coucx/coro/detail/resumption.hpp"
 #include "coucx/coro/operation.hpp"
-#include "coucx/coro/resumption.hpp"
 
 namespace coucx {
 namespace detail {

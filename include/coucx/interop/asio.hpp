@@ -12,7 +12,7 @@
 #include <memory>
 #include <optional>
 
-#include "coucx/base/ref.hpp"
+#include "coucx/base/detail/ref.hpp"
 #include "coucx/io/event_loop.hpp"
 
 namespace coucx {

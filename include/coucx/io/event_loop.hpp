@@ -9,7 +9,7 @@
 
 #include "coucx/coro/adapters.hpp"
 #include "coucx/coro/task_group.hpp"
-#include "coucx/io/reactor.hpp"
+#include "coucx/io/detail/reactor.hpp"
 
 namespace coucx {
 

@@ -5,7 +5,7 @@
 #include <initializer_list>
 
 #include "coucx/coro/semaphore.hpp"
-#include "coucx/io/descriptor.hpp"
+#include "coucx/io/detail/descriptor.hpp"
 
 namespace coucx {
 

@@ -8,7 +8,7 @@
 
 #include "coucx/base/buffer.hpp"
 #include "coucx/coro/task.hpp"
-#include "coucx/io/reactor.hpp"
+#include "coucx/io/detail/reactor.hpp"
 
 namespace coucx {
 

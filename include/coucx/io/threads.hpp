@@ -4,8 +4,8 @@
 #include <memory>
 #include <stop_token>
 
+#include "coucx/io/detail/remote_job.hpp"
 #include "coucx/io/event_loop.hpp"
-#include "coucx/io/remote_job.hpp"
 
 namespace coucx {
 namespace detail {

@@ -4,7 +4,7 @@
 
 #include "coucx/coro/adapters.hpp"
 #include "coucx/coro/operation.hpp"
-#include "coucx/io/reactor.hpp"
+#include "coucx/io/detail/reactor.hpp"
 
 namespace coucx {
 namespace detail {

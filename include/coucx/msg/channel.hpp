@@ -1,8 +1,8 @@
 #pragma once
 
 #include "coucx/core/endpoint.hpp"
-#include "coucx/msg/channel_receiver.hpp"
-#include "coucx/msg/channel_sender.hpp"
+#include "coucx/msg/detail/channel_receiver.hpp"
+#include "coucx/msg/detail/channel_sender.hpp"
 
 namespace coucx {
 

@@ -4,7 +4,7 @@
 #include <span>
 #include <string_view>
 
-#include "coucx/core/inbound.hpp"
+#include "coucx/core/detail/wire/inbound.hpp"
 
 namespace coucx {
 

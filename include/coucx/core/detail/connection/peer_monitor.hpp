@@ -1,0 +1,49 @@
+#pragma once
+
+#include <memory>
+
+#include "coucx/core/detail/ops/request.hpp"
+#include "coucx/io/detail/descriptor.hpp"
+
+namespace coucx::detail {
+
+/// Reports a peer's end at once, where UCX would take many seconds or, over shared memory, for ever.
+///
+/// It watches the bootstrap socket, or the peer's process. The only thing ever written to the socket
+/// after the handshake is one byte that confirms a close: unlike a message, it cannot be lost in a
+/// full queue when the confirming side exits.
+class lifeline final : public resident, watcher, job {
+ public:
+  /// `on_cut` is posted when the peer has gone or has confirmed a close.
+  [[nodiscard]] static std::unique_ptr<lifeline> over_socket(reactor& loop, descriptor socket, job& on_cut);
+  /// Gives null if the process cannot be watched from here.
+  [[nodiscard]] static std::unique_ptr<lifeline> to_process(reactor& loop, process_id peer, job& on_cut);
+
+  ~lifeline() override { unwatch(); }
+
+  [[nodiscard]] bool close_confirmed() noexcept;
+  void confirm_close() noexcept;
+  [[nodiscard]] bool can_confirm() const noexcept { return is_socket_; }
+
+  /// Tells the peer that we are gone, and keeps `worker` until the peer has noticed.
+  ///
+  /// UCX maps our shared-memory queues lazily, by descriptor number. If the worker went at once, a peer
+  /// that is slow or stopped could later write through a number that another connection has reused.
+  static void outlast(std::unique_ptr<lifeline> line, ref<requester> worker) noexcept;
+
+ private:
+  lifeline(reactor& loop, descriptor fd, bool is_socket, job& on_cut);
+  void on_ready() noexcept override { loop_.post(*this); }
+  void run() override;
+  void read() noexcept;
+
+  reactor& loop_;
+  descriptor fd_;
+  bool is_socket_;
+  bool cut_ = false;
+  bool confirmed_ = false;
+  job* on_cut_;
+  ref<requester> worker_;
+};
+
+}  // namespace coucx::detail

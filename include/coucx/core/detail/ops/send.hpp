@@ -1,0 +1,183 @@
+#pragma once
+
+#include <span>
+
+#include "coucx/core/detail/connection/connection.hpp"
+#include "coucx/coro/detail/quick_op.hpp"
+
+namespace coucx {
+
+/// Selects which receive gets a message. All 64 bits are the user's.
+/// @ingroup operations
+using tag_t = std::uint64_t;
+
+namespace detail {
+
+enum class send_kind : std::uint8_t { tag, tag_sync, stream, am };
+
+/// Everything about a send but its payload.
+struct envelope {
+  std::uint64_t tag_or_id = 0;
+  const std::byte* header = nullptr;
+  std::size_t header_size = 0;
+};
+
+[[nodiscard]] constexpr lane lane_of(send_kind kind) noexcept {
+  if (kind == send_kind::stream) return lane::stream;
+  return kind == send_kind::am ? lane::am : lane::tag;
+}
+
+[[nodiscard]] constexpr std::string_view name_of(send_kind kind) noexcept {
+  constexpr std::array<std::string_view, 4> names{"tag_send", "tag_send_sync", "stream_send", "am_send"};
+  return names[static_cast<std::size_t>(kind)];
+}
+
+[[nodiscard]] constexpr std::int64_t cost_of(send_kind kind, const envelope& to, std::size_t size) noexcept {
+  if (kind == send_kind::stream) return static_cast<std::int64_t>(size);
+  return message_cost(size, kind == send_kind::am ? to.header_size : 0);
+}
+
+[[nodiscard]] inline status check_envelope(const endpoint_state& endpoint, const envelope& to) noexcept {
+  if (to.tag_or_id > max_am_id) return errc::invalid_argument;
+  // UCX does not enforce this limit: it aborts, or corrupts the heap.
+  return to.header_size <= endpoint.worker->max_am_header ? status() : errc::header_too_large;
+}
+
+/// The most stream data that may go in one call now. There must be some credit.
+[[nodiscard]] inline std::size_t stream_room(const endpoint_state& endpoint, const flow& credit) noexcept {
+  return std::min(static_cast<std::size_t>(credit.credit()), endpoint.stream_part);
+}
+
+/// `count` is in bytes, or in elements of the datatype that `param` names.
+[[gnu::always_inline]] inline ucs_status_ptr_t submit(send_kind kind, const endpoint_state& endpoint,
+                                                      const envelope& to, const void* data, std::size_t count,
+                                                      ucp_request_param_t& param) noexcept {
+  switch (kind) {
+    case send_kind::tag:
+      return ucp_tag_send_nbx(endpoint.native, data, count, to.tag_or_id, &param);
+    case send_kind::tag_sync:
+      return ucp_tag_send_sync_nbx(endpoint.native, data, count, to.tag_or_id, &param);
+    case send_kind::stream:
+      return ucp_stream_send_nbx(endpoint.native, data, count, &param);
+    case send_kind::am:
+      break;
+  }
+  param.op_attr_mask |= UCP_OP_ATTR_FIELD_FLAGS;
+  param.flags = endpoint.am_flags;
+  return ucp_am_send_nbx(endpoint.native, static_cast<unsigned>(to.tag_or_id), to.header, to.header_size,
+                         data, count, &param);
+}
+
+/// Several buffers as UCX's scatter-gather list.
+class iov_list {
+ public:
+  template <class Byte>
+  explicit iov_list(std::span<const basic_buffer<Byte>> pieces)
+      : storage_(pieces.size() * sizeof(ucp_dt_iov_t)) {
+    for (const auto& piece : pieces) add(piece);
+  }
+
+  /// Sets the datatype and the memory type.
+  void describe(ucp_request_param_t& param) const noexcept;
+  [[nodiscard]] void* data() const noexcept { return storage_.data(); }
+  [[nodiscard]] std::size_t count() const noexcept { return count_; }
+  /// UCX takes one memory type for the whole list.
+  [[nodiscard]] bool mixes_memory_types() const noexcept { return mixed_; }
+
+ private:
+  void add(const_buffer piece);
+
+  block storage_;
+  std::size_t count_ = 0;
+  memory_type type_ = memory_type::host;
+  bool mixed_ = false;
+  std::vector<region::pin> pins_;
+};
+
+/// The general send: it reports errors, waits for credit, and takes several pieces.
+task<status> send_pieces(send_kind kind, endpoint_state& endpoint, const envelope& to,
+                         std::span<const const_buffer> pieces);
+
+/// A send that has to wait: for the request that UCX has `returned`, or else through send_pieces().
+class waiting_send final : public endpoint_op<waiting_send> {
+ public:
+  waiting_send(send_kind kind, endpoint_state* endpoint, const envelope& to,
+               std::span<const const_buffer> pieces, ucs_status_ptr_t returned = nullptr) noexcept
+      : endpoint_op(endpoint), kind_(kind), to_(to), pieces_(pieces), returned_(returned) {}
+
+  void begin() {
+    if (!has_owner()) return;
+    if (returned_ != nullptr) {
+      pin_memory(pieces_[0]);
+      launched(returned_);
+    } else {
+      delegate(send_pieces(kind_, endpoint(), to_, pieces_));
+    }
+  }
+  [[nodiscard]] std::string_view name() const noexcept override { return name_of(kind_); }
+
+ private:
+  send_kind kind_;
+  envelope to_;
+  std::span<const const_buffer> pieces_;
+  ucs_status_ptr_t returned_;
+};
+
+template <send_kind Kind>
+class send_op final : public quick_op<send_op<Kind>, waiting_send> {
+ public:
+  send_op(endpoint_state* endpoint, const envelope& to, const const_buffer& data) noexcept
+      : endpoint_(endpoint), to_{to.tag_or_id, to.header, to.header_size}, data_(data) {}
+  send_op(send_op&& other) noexcept : send_op(other.endpoint_, other.to_, other.data_) {}
+
+  [[gnu::always_inline]] bool attempt() noexcept {
+    if (endpoint_ == nullptr) [[unlikely]]
+      return false;
+    endpoint_state& endpoint = *endpoint_;
+    endpoint.check_thread();
+    flow& credit = endpoint.outgoing(lane_of(Kind));
+    if (!credit.open() || !acceptable(endpoint, credit)) [[unlikely]]
+      return false;
+    ucp_request_param_t param;
+    transfer::prepare(param, this);
+    param.cb.send = [](void* native, ucs_status_t code, void* self) noexcept {
+      static_cast<send_op*>(self)->full()->complete(native, code);
+    };
+    endpoint.describe_memory(param, data_);
+    const std::size_t size = data_.size();
+    void* returned = submit(Kind, endpoint, to_, data_.data(), size, param);
+    credit.spend(cost_of(Kind, to_, size));
+    endpoint.count_sent(size);
+    if (returned == nullptr) [[likely]]
+      return true;
+    returned_ = returned;
+    return false;
+  }
+
+  waiting_send make_full() const noexcept { return {Kind, endpoint_, to_, {&data_, 1}, returned_}; }
+  void value() const noexcept {}
+  [[nodiscard]] std::ptrdiff_t weight() const noexcept { return transfer_weight(data_.size()); }
+
+ private:
+  [[nodiscard]] bool acceptable(const endpoint_state& endpoint, const flow& credit) const noexcept {
+    if constexpr (Kind == send_kind::stream) return data_.size() - 1 < stream_room(endpoint, credit);
+    return endpoint.takes_as_is(data_.size()) &&
+           (Kind != send_kind::am || check_envelope(endpoint, to_).ok());
+  }
+
+  endpoint_state* endpoint_;
+  envelope to_;
+  const_buffer data_;
+  ucs_status_ptr_t returned_ = nullptr;
+};
+
+/// Keeps `owned` until the send that reads it has ended.
+template <class Owned, operation Send>
+task<> send_and_release(Send send, Owned owned) {
+  const Owned held = std::move(owned);
+  Send running = std::move(send);  // After `held`, so that it is destroyed first.
+  co_await running;
+}
+
+}  // namespace detail
+}  // namespace coucx

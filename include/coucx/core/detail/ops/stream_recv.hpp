@@ -1,0 +1,68 @@
+#pragma once
+
+#include "coucx/core/detail/connection/connection.hpp"
+#include "coucx/coro/detail/quick_op.hpp"
+
+namespace coucx::detail {
+
+class waiting_stream_recv final : public endpoint_op<waiting_stream_recv, std::size_t, stream_waiter> {
+ public:
+  waiting_stream_recv(endpoint_state* endpoint, mutable_buffer buffer, bool exactly) noexcept
+      : endpoint_op(endpoint) {
+    into = buffer;
+    wanted = exactly ? buffer.size() : std::min<std::size_t>(buffer.size(), 1);
+  }
+  waiting_stream_recv(waiting_stream_recv&&) = default;
+  ~waiting_stream_recv() override {
+    if (pending() && list_hook<job>::linked()) [[unlikely]]
+      cancel();
+  }
+
+  void begin() noexcept;
+  /// Leaves what it does not need with UCX, from where the next receive can copy it straight.
+  [[nodiscard]] bool linger() noexcept;
+  void cancel() noexcept override { endpoint().stream.withdraw(*this, errc::cancelled); }
+  std::size_t value() noexcept {
+    endpoint().count_received(filled);
+    return filled;
+  }
+  [[nodiscard]] std::ptrdiff_t weight() const noexcept { return transfer_weight(filled); }
+  [[nodiscard]] std::string_view name() const noexcept override { return "stream_recv"; }
+};
+
+class stream_recv_op final : public quick_op<stream_recv_op, waiting_stream_recv> {
+ public:
+  stream_recv_op(endpoint_state* endpoint, const mutable_buffer& into, bool exactly) noexcept
+      : endpoint_(endpoint), into_(into), exactly_(exactly) {}
+
+  [[gnu::always_inline]] bool attempt() noexcept {
+    if (endpoint_ == nullptr || endpoint_->state.failed()) [[unlikely]]
+      return false;
+    endpoint_->check_thread();
+    if (endpoint_->stream.try_fill(into_)) {
+      filled_ = into_.size();
+      endpoint_->consumed(lane::stream, endpoint_->stream.take_consumed());
+    } else if (!take_from_ucx()) {
+      return false;
+    }
+    endpoint_->count_received(filled_);
+    return true;
+  }
+
+  waiting_stream_recv make_full() const noexcept { return {endpoint_, into_, exactly_}; }
+  [[nodiscard]] std::size_t value() const noexcept { return filled_; }
+  [[nodiscard]] std::ptrdiff_t weight() const noexcept { return transfer_weight(filled_); }
+
+ private:
+  /// Lingers for the next piece, and tells whether that alone has served the receive.
+  bool take_from_ucx() noexcept;
+
+  endpoint_state* endpoint_;
+  mutable_buffer into_;
+  std::size_t filled_ = 0;
+  bool exactly_;
+};
+
+task<std::size_t> stream_recv_pieces(ref<endpoint_state> endpoint, std::span<const mutable_buffer> pieces);
+
+}  // namespace coucx::detail

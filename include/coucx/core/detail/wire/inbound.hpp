@@ -1,0 +1,117 @@
+#pragma once
+
+#include <new>
+#include <span>
+
+#include "coucx/base/detail/recycler.hpp"
+#include "coucx/core/detail/ops/request.hpp"
+#include "coucx/core/detail/wire/control.hpp"
+
+namespace coucx::detail {
+
+/// An active message as UCX's handler sees it. The header, and unless `keepable` the payload, is valid
+/// only during the call.
+struct arrival {
+  am_id id;
+  const_buffer header;
+  void* data;
+  std::size_t size;
+  bool keepable;
+  bool rendezvous;
+  ucp_ep_h reply_to;
+
+  /// Whether an `inbound` made from this keeps UCX's descriptor.
+  [[nodiscard]] bool kept() const noexcept { return rendezvous || (keepable && size > 0); }
+};
+
+/// A received active message, with its header and any copied payload behind it in one block.
+class inbound final : public counted, public list_hook<inbound> {
+ public:
+  enum class stage : std::uint8_t {
+    complete,   // The payload is here.
+    announced,  // It waits at the sender, for a rendezvous.
+    fetching,
+    gone,  // It went into the user's buffer, or could not be fetched.
+  };
+
+  /// If the result holds UCX's descriptor, it must not be dropped before the handler has returned.
+  [[nodiscard, gnu::always_inline]] static ref<inbound> make(ucp_worker_h worker, const arrival& message) {
+    const std::size_t copied = message.kept() ? 0 : message.size;
+    const std::size_t extra = copied + message.header.size();
+    void* memory = extra <= small ? recycler::allocate(sizeof(inbound) + small)
+                                  : recycler::allocate(sizeof(inbound) + extra);
+    ref made(new (memory) inbound(worker, message, copied));
+    auto* tail = static_cast<std::byte*>(memory) + sizeof(inbound);
+    copy_host(tail, static_cast<const std::byte*>(message.data), copied);
+    if (message.header.size() != 0) copy_host(tail + copied, message.header.data(), message.header.size());
+    return made;
+  }
+
+  /// Up to this many copied bytes, all blocks have one size, which is quicker to allocate.
+  static constexpr std::size_t small = 112;
+
+  [[nodiscard]] std::span<const std::byte> header() const noexcept {
+    return {reinterpret_cast<const std::byte*>(this + 1) + copied_size_, header_size_};
+  }
+
+  /// Starts bringing an announced payload into storage of its own, and posts `then` when that ends.
+  void fetch(requester& from, job& then) noexcept;
+  /// Stops `then` from being posted.
+  void disown() noexcept;
+  /// Replaces the payload with `storage`, whose first `length` bytes count.
+  void assign(block storage, std::size_t length) noexcept;
+  /// Gives up UCX's rendezvous descriptor, for a receive that consumes it.
+  [[nodiscard]] void* take_descriptor() noexcept;
+
+  const std::byte* data;
+  std::size_t size;
+  am_id id;
+  stage now;
+  status failure;  // Why a fetch left it gone.
+  ucp_ep_h reply_to;
+  /// Set when the message is handed out. Until then the worker owns the message instead.
+  ref<requester> worker_pin;
+
+ private:
+  class fetcher;
+
+  [[gnu::always_inline]] inbound(ucp_worker_h worker, const arrival& message, std::size_t copied) noexcept
+      : data(static_cast<const std::byte*>(message.kept() ? message.data : this + 1)),
+        size(message.size),
+        id(message.id),
+        now(message.rendezvous ? stage::announced : stage::complete),
+        reply_to(message.reply_to),
+        worker_(worker),
+        descriptor_(message.kept() ? message.data : nullptr),
+        header_size_(static_cast<std::uint32_t>(message.header.size())),
+        copied_size_(static_cast<std::uint32_t>(copied)) {}
+  ~inbound() override = default;
+  void destroy() noexcept override;
+  void release_descriptor() noexcept;
+
+  ucp_worker_h worker_;
+  void* descriptor_;
+  fetcher* fetcher_ = nullptr;
+  block storage_;
+  fork_mark origin_;
+  std::uint32_t header_size_;
+  std::uint32_t copied_size_;
+};
+
+/// A queue that owns its messages.
+class inbound_queue : public list<inbound, inbound> {
+ public:
+  inbound_queue() = default;
+  ~inbound_queue() { clear(); }
+
+  void push(ref<inbound> message) noexcept { push_back(*message.release()); }
+  [[nodiscard]] static ref<inbound> take(inbound& message) noexcept {
+    message.unlink();
+    return ref<inbound>::adopt(&message);
+  }
+  void clear() noexcept {
+    while (!empty()) take(front())->disown();
+  }
+};
+
+}  // namespace coucx::detail

@@ -1,0 +1,72 @@
+#pragma once
+
+#include "coucx/base/detail/recycler.hpp"
+#include "coucx/core/detail/ops/request.hpp"
+
+namespace coucx::detail {
+
+/// A coroutine that waits for stream data. It is done once `filled` has reached `wanted`.
+class stream_waiter : public request {
+ public:
+  using request::request;
+
+  mutable_buffer into;
+  std::size_t wanted = 0;
+  std::size_t filled = 0;
+};
+
+/// The unread bytes of a stream, and who waits for them.
+///
+/// No receive is ever posted to UCX, which could not cancel it, and which discards unread data when
+/// the peer goes. Instead the worker drains UCX after each progress call.
+class stream_inbox {
+ public:
+  explicit stream_inbox(requester& owner) : owner_(owner) {}
+  ~stream_inbox() { clear(); }
+
+  /// Serves waiters, and queues the rest.
+  void push(const_buffer bytes);
+  /// Fills all of `into`, if that takes only part of the first chunk. While anyone waits there is none.
+  [[gnu::always_inline]] bool try_fill(const mutable_buffer& into) noexcept {
+    if (chunks_.empty() || !into.on_host()) return false;
+    chunk& first = chunks_.front();
+    const std::size_t size = into.size();
+    if (first.end - first.begin <= size) return false;
+    const std::byte* from = first.storage.data() + std::exchange(first.begin, first.begin + size);
+    consumed_ += static_cast<std::int64_t>(size);
+    copy_host(into.data(), from, size);
+    return true;
+  }
+  /// Fills `receiver` from the queue, and then finishes it or makes it wait.
+  void receive(stream_waiter& receiver) noexcept;
+  /// Fails a receiver, and puts back the bytes that it had so far.
+  void withdraw(stream_waiter& receiver, status why) noexcept;
+  void fail_waiters(status why) noexcept;
+  void clear() noexcept;
+
+  /// How many bytes have left the queue for the first time since the last call.
+  [[nodiscard]] std::int64_t take_consumed() noexcept {
+    return consumed_ > 0 ? std::exchange(consumed_, 0) : 0;
+  }
+  [[nodiscard]] bool empty() const noexcept { return chunks_.empty(); }
+  [[nodiscard]] const waiter_list<stream_waiter>& waiters() const noexcept { return waiters_; }
+
+ private:
+  struct chunk : list_hook<>, recycled {
+    explicit chunk(std::size_t capacity) : storage(capacity) {}
+    block storage;
+    std::size_t begin = 0;
+    std::size_t end = 0;
+  };
+
+  std::size_t fill(stream_waiter& receiver, const_buffer bytes) noexcept;
+  void drain_into(stream_waiter& receiver) noexcept;
+
+  requester& owner_;
+  list<chunk> chunks_;
+  chunk* last_ = nullptr;
+  std::int64_t consumed_ = 0;  // Negative while bytes that were put back are being read again.
+  waiter_list<stream_waiter> waiters_;
+};
+
+}  // namespace coucx::detail

@@ -1,0 +1,99 @@
+#pragma once
+
+#include <unordered_map>
+
+#include "coucx/core/detail/connection/connection.hpp"
+#include "coucx/msg/detail/frame.hpp"
+#include "coucx/msg/message.hpp"
+
+namespace coucx::detail {
+
+/// A coroutine that waits for a channel's next message.
+class message_waiter : public waiter {
+ public:
+  message received;
+};
+
+/// The receiving half of a channel. Large messages are fetched as they are announced, whether or not
+/// anyone is reading, so that a send in flight does not depend on the reader.
+class channel_receiver final : job {
+ public:
+  channel_receiver(endpoint_state& endpoint, am_id id, std::size_t max_message_size);
+
+  /// Steps to the next message of the batch that is being read. While anyone waits there is none.
+  [[gnu::always_inline]] bool next_batched(const std::byte*& data, std::size_t& size) noexcept {
+    return reader_.next(data, size);
+  }
+  /// Hands out what next_batched() has just found.
+  [[gnu::always_inline]] message batched(const std::byte* data, std::size_t size) noexcept {
+    endpoint_.count_received(size);
+    return {data, size, current_};
+  }
+
+  /// Moves on to the next batch, if it has come and this one has been read. Tells whether there is one to
+  /// read.
+  [[nodiscard]] bool load_batch() noexcept { return !reader_.at_end() || load_queued_batch(); }
+  /// Lets go of a batch that has been read, so that this need not be done when the next is awaited.
+  void drop_batch() noexcept { current_ = {}; }
+  [[nodiscard]] bool at_end_of_batch() const noexcept { return reader_.at_end(); }
+  /// Whether nothing is unread.
+  [[nodiscard]] bool idle() const noexcept { return reader_.at_end() && ordered_.empty(); }
+
+  /// Grants the peer its window.
+  void open() noexcept;
+  /// Finishes `receiver`, or makes it wait.
+  void receive(message_waiter& receiver) noexcept;
+
+  /// These run inside UCX's handler.
+  void on_batch(ref<inbound> arrived) noexcept;
+  void on_frame(const frame& header) noexcept;
+  void on_sequenced(const frame& header, ref<inbound> arrived) noexcept;
+  void discard(ref<inbound> arrived) noexcept;
+
+  /// Ends with `why` once what has wholly arrived is read.
+  void end_after_unread(status why) noexcept;
+  /// Ends with `why` now. Safe inside UCX's handler.
+  void end_now(status why) noexcept;
+  /// Frees what end_now() has left unread.
+  void drop_unread() noexcept;
+
+  [[nodiscard]] std::size_t waiting() const noexcept { return waiters_.size(); }
+
+ private:
+  void serve() noexcept;
+  /// Fails the connection. Always gives false.
+  bool reject(status why) noexcept;
+  /// Charges an arrival to the window. False if nothing more is taken.
+  [[nodiscard]] bool admit(std::size_t size) noexcept;
+  void widen() noexcept;
+  void queue_in_order(ref<inbound> arrived) noexcept;
+  void return_credit_for(const inbound& taken) noexcept;
+  bool load_queued_batch() noexcept;
+  void begin_reading(ref<inbound> batch) noexcept;
+  bool take_batched(message& into) noexcept;
+  bool advance(message& into) noexcept;
+  void run() override;
+  void copy_loan(inbound& arrived) noexcept;
+  [[nodiscard]] const shared_segment* map(const segment_name& name);
+
+  batch_reader reader_;
+  ref<inbound> current_;
+  endpoint_state& endpoint_;
+  const am_id id_;
+  waiter_list<message_waiter> waiters_;
+  inbound_queue ordered_;
+  inbound_queue early_;
+  inbound_queue discarded_;
+  std::uint32_t next_sequence_ = 0;
+  window window_;
+  std::int64_t cap_;
+  std::int64_t reserve_;  // Credit that widen() has yet to grant.
+  std::size_t max_message_size_;
+  status ended_;      // Nothing more can be read.
+  status ends_with_;  // Nothing more will arrive.
+  bool asked_ = false;
+  shared_segment lease_;
+  std::unordered_map<std::uint64_t, shared_segment> mappings_;
+};
+
+}  // namespace coucx::detail

@@ -1,0 +1,102 @@
+#pragma once
+
+#include <memory>
+
+#include "coucx/core/buffer_pool.hpp"
+#include "coucx/core/detail/connection/connection.hpp"
+#include "coucx/msg/detail/frame.hpp"
+
+namespace coucx::detail {
+
+/// Sends a frame that has no payload, unless the endpoint has ended.
+void post_frame(endpoint_state& endpoint, am_id id, const frame& header) noexcept;
+
+/// The sending half of a channel. Small messages gather in a batch, which a job sends as soon as the
+/// coroutines that are ready have run: nothing waits for a timer.
+class channel_sender final : job {
+ public:
+  channel_sender(endpoint_state& endpoint, am_id id, std::size_t max_message_size);
+  ~channel_sender() override;
+
+  /// Adds a message of `size` bytes to the batch and gives the place for them, or null if that would
+  /// take waiting, or the message is not one for a batch.
+  [[gnu::always_inline]] std::byte* reserve(std::size_t size) {
+    const bool fits = size + sizeof(batch_length) <= static_cast<std::size_t>(limit_ - write_);
+    if (!fits || size > max_message_size_ || credit.in_use()) [[unlikely]]
+      return reserve_in_new_batch(size);
+    return append(size);
+  }
+
+  /// For calls and replies: sends the batch early, so that both sides work at once instead of in turns.
+  /// Over a network, each batch costs too much for that.
+  void keep_peer_busy() noexcept {
+    if (endpoint_.same_host_transport) flush();
+  }
+
+  /// The general send. `owned`, unless it is empty, is the only piece, and need not be waited for.
+  task<status> send(std::span<const const_buffer> pieces, pooled_buffer owned = {});
+  task<status> shut_down();
+  void flush() noexcept {
+    if (write_ != nullptr) send_batch();
+  }
+  /// Sends the batch if that is all that the loop would do next.
+  void flush_if_alone() noexcept {
+    if (endpoint_.loop->has_only(*this)) flush();
+  }
+  /// Sends what was accepted and the end of the stream, and fails senders that are waiting.
+  void finish(status why, bool failed) noexcept;
+
+  void on_frame(const frame& header) noexcept;
+  void on_failure(status why) noexcept;
+  /// Takes back all memory that is on loan.
+  void recall_loans(status why) noexcept;
+  [[nodiscard]] bool has_loans() const noexcept { return !loans_.empty(); }
+
+  flow credit;
+  std::size_t calls_in_batch = 0;  // Counted by an RPC client.
+
+ private:
+  struct loan;
+
+  [[gnu::always_inline]] std::byte* append(std::size_t size) noexcept {
+    const auto length = static_cast<batch_length>(size);
+    std::byte* const start = write_;
+    write_ = start + sizeof(length) + size;
+    endpoint_.count_sent(size);
+    std::memcpy(start, &length, sizeof(length));
+    return start + sizeof(length);
+  }
+
+  std::byte* reserve_in_new_batch(std::size_t size);
+  void open_batch(std::size_t first_size);
+  void renew_batch(std::size_t needed);
+  void send_batch() noexcept;
+  void run() override { flush(); }
+
+  [[nodiscard]] bool can_lend(const_buffer bytes) noexcept;
+  task<status> admit_large(std::size_t size, semaphore::permit& turn);
+  frame start_large(frame::type kind, std::size_t size) noexcept;
+  task<status> lend(const_buffer bytes, pooled_buffer owned);
+  task<status> send_by_rendezvous(std::span<const const_buffer> pieces, pooled_buffer owned);
+
+  std::byte* write_ = nullptr;  // Null unless a batch is open.
+  std::byte* limit_ = nullptr;
+  std::size_t max_message_size_;
+  endpoint_state& endpoint_;
+  const am_id id_;
+  std::unique_ptr<parcel> batch_;
+  std::uint32_t sequence_ = 0;
+  std::size_t peer_window_ = 0;  // Zero until the peer has opened the channel.
+  bool asked_ = false;
+  bool may_exceed_window_ = false;
+  bool ended_ = false;
+
+  // A receiver checks the lease after copying a loan. Revoking it makes the memory ours again at once,
+  // even from a receiver that has stopped halfway.
+  shared_segment lease_;
+  bool lease_tried_ = false;
+  bool lease_accepted_ = false;
+  list<loan> loans_;
+};
+
+}  // namespace coucx::detail

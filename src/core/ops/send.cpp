@@ -1,0 +1,88 @@
+#include "coucx/core/detail/ops/send.hpp"
+
+namespace coucx::detail {
+namespace {
+
+// Credit is spent only when the call is made, since a cancellation can still come before it.
+auto send_call(send_kind kind, endpoint_state& endpoint, const envelope& to, std::size_t size,
+               const_buffer data, const iov_list* list = nullptr) {
+  return ucp_call(&endpoint, name_of(kind), data, [=, &endpoint, &to](ucp_request_param_t& param) {
+    endpoint.outgoing(lane_of(kind)).spend(cost_of(kind, to, size));
+    if (list == nullptr) return submit(kind, endpoint, to, data.data(), data.size(), param);
+    list->describe(param);
+    return submit(kind, endpoint, to, list->data(), list->count(), param);
+  });
+}
+
+// More stream data than there is room for goes in as many parts as it takes.
+task<status> send_in_parts(endpoint_state& endpoint, std::span<const const_buffer> pieces,
+                           semaphore::permit& turn) {
+  flow& credit = endpoint.outgoing(lane::stream);
+  const envelope nowhere;
+  for (const const_buffer& piece : pieces) {
+    for (std::size_t sent = 0; sent < piece.size();) {
+      status outcome = co_await credit.admit(turn);
+      if (outcome.failed()) co_return outcome;
+      const std::size_t count = std::min(piece.size() - sent, stream_room(endpoint, credit));
+      auto call = send_call(send_kind::stream, endpoint, nowhere, count, piece.slice(sent, count));
+      outcome = co_await status_of(call);
+      if (outcome.failed()) co_return outcome;
+      sent += count;
+    }
+  }
+  co_return {};
+}
+
+}  // namespace
+
+void iov_list::add(const_buffer piece) {
+  if (piece.size() == 0) return;
+  mixed_ = mixed_ || (count_ > 0 && piece.type() != type_);
+  type_ = piece.type();
+  if (piece.registration() != nullptr) pins_.push_back(region::pin_of(piece.registration()));
+  // UCX has one type for the lists that it reads and those that it writes.
+  static_cast<ucp_dt_iov_t*>(data())[count_++] = {const_cast<std::byte*>(piece.data()), piece.size()};
+}
+
+void iov_list::describe(ucp_request_param_t& param) const noexcept {
+  if (count_ == 0) return;
+  param.op_attr_mask |= UCP_OP_ATTR_FIELD_DATATYPE | UCP_OP_ATTR_FIELD_MEMORY_TYPE;
+  param.datatype = ucp_dt_make_iov();
+  param.memory_type = to_native(type_);
+}
+
+task<status> send_pieces(send_kind kind, endpoint_state& endpoint, const envelope& to,
+                         std::span<const const_buffer> pieces) {
+  if (endpoint.state.failed()) co_return endpoint.state;
+  if (kind == send_kind::am && check_envelope(endpoint, to).failed()) co_return check_envelope(endpoint, to);
+  flow& credit = endpoint.outgoing(lane_of(kind));
+  const std::size_t size = total_size(pieces);
+  if (kind == send_kind::stream && size == 0) co_return credit.state();
+  const iov_list list(pieces);
+  if (list.mixes_memory_types()) co_return errc::invalid_argument;
+
+  semaphore::permit turn;
+  const status admitted = co_await credit.admit(turn);
+  if (admitted.failed()) co_return admitted;
+  endpoint.count_sent(size);
+  if (kind == send_kind::stream && size > stream_room(endpoint, credit)) {
+    committed parts(endpoint, send_in_parts(endpoint, pieces, turn));
+    co_return co_await parts;
+  }
+
+  // UCX would put a short list into a whole segment, which costs the receiver more than it is charged.
+  block joined;
+  if (pieces.size() != 1 && size <= short_message) {
+    joined = block(size);
+    if (const status copied = gather(*endpoint.context, pieces, joined.data()); copied.failed())
+      co_return copied;
+  }
+  const bool contiguous = pieces.size() == 1 || size <= short_message;
+  turn = {};  // The next sender is only queued, so this send still starts first.
+  auto call =
+      send_call(kind, endpoint, to, size, pieces.size() == 1 ? pieces[0] : const_buffer(joined.bytes()),
+                contiguous ? nullptr : &list);
+  co_return co_await status_of(call);
+}
+
+}  // namespace coucx::detail

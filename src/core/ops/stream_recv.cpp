@@ -1,0 +1,66 @@
+#include "coucx/core/detail/ops/stream_recv.hpp"
+
+namespace coucx::detail {
+
+void waiting_stream_recv::begin() noexcept {
+  if (!has_owner()) return;
+  endpoint_state& from = endpoint();
+  if (!from.receivable() || !includes(from.context->options.features, feature::stream)) [[unlikely]] {
+    status_ = from.receivable() ? errc::feature_disabled : from.state;
+    return;
+  }
+  if (into.size() == 0) [[unlikely]] {
+    status_ = {};
+    return;
+  }
+  if (from.state.failed()) from.worker->digest();  // Data may have come with the close.
+  from.stream.receive(*this);
+  from.consumed(lane::stream, from.stream.take_consumed());
+  if (!pending()) return;
+  if (from.state.failed()) {
+    from.stream.withdraw(*this, from.state);
+  } else {
+    pin_memory(into);
+    from.touch();
+  }
+}
+
+bool waiting_stream_recv::linger() noexcept {
+  endpoint_state& from = endpoint();
+  const auto served = [&] {
+    while (pending() && from.worker->undigested() && from.take_stream_piece()) {
+    }
+    return !pending();
+  };
+  return served() || from.worker->linger(served);
+}
+
+bool stream_recv_op::take_from_ucx() noexcept {
+  endpoint_state& from = *endpoint_;
+  if (!from.stream.empty() || !from.stream.waiters().empty() || !into_.on_host() || into_.size() == 0 ||
+      !from.supports(feature::stream))
+    return false;
+  if (exactly_ && into_.size() > from.segment_payload) return false;  // It takes several pieces.
+  const auto copy = [this](const const_buffer& piece) {
+    if (exactly_ ? piece.size() != into_.size() : piece.size() > into_.size()) return false;
+    copy_host(into_.data(), piece.data(), filled_ = piece.size());
+    return true;
+  };
+  const auto arrived = [&] {
+    return filled_ != 0 || !from.stream.empty() ||
+           (from.worker->undigested() && from.take_stream_piece(copy));
+  };
+  return (arrived() || from.worker->linger(arrived)) && filled_ != 0;
+}
+
+// Through one buffer, so that a cancellation can put everything back.
+task<std::size_t> stream_recv_pieces(ref<endpoint_state> endpoint, std::span<const mutable_buffer> pieces) {
+  const block whole(total_size(pieces));
+  co_await stream_recv_op(endpoint.get(), whole.bytes(), true);
+  if (const status copied = scatter(*endpoint->context, whole.bytes(), pieces); copied.failed()) {
+    raise(copied, "stream_recv");
+  }
+  co_return whole.size();
+}
+
+}  // namespace coucx::detail

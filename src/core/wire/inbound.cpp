@@ -1,0 +1,74 @@
+#include "coucx/core/detail/wire/inbound.hpp"
+
+namespace coucx::detail {
+
+class inbound::fetcher final : public transfer, public recycled {
+ public:
+  fetcher(requester& from, inbound& message, job& then) : transfer(&from), then(&then), message_(&message) {}
+
+  void done(status outcome) noexcept override {
+    message_->fetcher_ = nullptr;
+    message_->failure = outcome;
+    message_->now = outcome.ok() ? stage::complete : stage::gone;
+    if (then != nullptr) owner_->loop->post(*then);
+    delete this;
+  }
+
+  job* then;
+
+ private:
+  ref<inbound> message_;
+};
+
+[[gnu::noinline]] void inbound::release_descriptor() noexcept {
+  if (origin_.inherited()) return;
+  ucp_am_data_release(worker_, descriptor_);
+  if (now == stage::announced && worker_pin) worker_pin->touch();  // The sender is being told.
+}
+
+[[gnu::flatten]] void inbound::destroy() noexcept {
+  if (descriptor_ != nullptr) release_descriptor();
+  const std::size_t extra = std::size_t{copied_size_} + header_size_;
+  this->~inbound();
+  extra <= small ? recycler::deallocate(this, sizeof(inbound) + small)
+                 : recycler::deallocate(this, sizeof(inbound) + extra);
+}
+
+void inbound::fetch(requester& from, job& then) noexcept {
+  try {
+    assign(block(size), size);
+    fetcher_ = new fetcher(from, *this, then);
+  } catch (const std::bad_alloc&) {
+    now = stage::gone;
+    failure = errc::no_resources;
+    from.loop->post(then);
+    return;
+  }
+  now = stage::fetching;
+  ucp_request_param_t param;
+  fetcher_->prepare(param);
+  param.cb.recv_am = transfer::on_fetched;
+  param.op_attr_mask |= UCP_OP_ATTR_FIELD_MEMORY_TYPE;
+  param.memory_type = UCS_MEMORY_TYPE_HOST;
+  fetcher_->use_memory(param, storage_.bytes());
+  void* returned =
+      ucp_am_recv_data_nbx(worker_, std::exchange(descriptor_, nullptr), storage_.data(), size, &param);
+  if (fetcher_ != nullptr) fetcher_->track(from, returned);  // Otherwise UCX has called back already.
+}
+
+void inbound::disown() noexcept {
+  if (fetcher_ != nullptr) fetcher_->then = nullptr;
+}
+
+void inbound::assign(block storage, std::size_t length) noexcept {
+  storage_ = std::move(storage);
+  data = storage_.data();
+  size = length;
+}
+
+void* inbound::take_descriptor() noexcept {
+  now = stage::gone;
+  return std::exchange(descriptor_, nullptr);
+}
+
+}  // namespace coucx::detail

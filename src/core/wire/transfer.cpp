@@ -1,0 +1,112 @@
+#include "coucx/core/detail/wire/transfer.hpp"
+
+#include <cstdio>
+#include <cstdlib>
+
+namespace coucx::detail {
+
+void transfer::use_memory(ucp_request_param_t& param, const_buffer bytes) noexcept {
+  const region* given = bytes.registration();
+  const bool registered = given != nullptr && given->context.get() == owner_->context;
+  if (!registered && !owner_->takes_as_is(bytes.size())) {
+    memory_ = region::for_transfer(*owner_->context, bytes);
+    bytes = {bytes.data(), bytes.size(), bytes.type(), memory_.get()};
+  } else {
+    pin_memory(bytes);
+  }
+  owner_->describe_memory(param, bytes);
+}
+
+void transfer::track(requester& owner, ucs_status_ptr_t returned) noexcept {
+  owner_ = &owner;
+  if (UCS_PTR_IS_PTR(returned)) {
+    native_ = returned;
+    owner.transfers.push_back(*this);
+    owner.touch();
+  } else {
+    done(returned == nullptr ? status() : owner.explain(UCS_PTR_STATUS(returned)));
+  }
+}
+
+void transfer::complete(void* native, ucs_status_t code) noexcept {
+  ucp_request_free(native);
+  native_ = nullptr;
+  unlink();
+  owner_->changed.notify_all();
+  done(code == UCS_OK ? status() : owner_->explain(code));
+}
+
+void transfer::abandon(status why) noexcept {
+  void* native = std::exchange(native_, nullptr);
+  if (!owner_->context->origin.inherited()) ucp_request_free(native);
+  if (memory_) owner_->strand(std::move(memory_));
+  unlink();
+  done(why);
+}
+
+bool requester::bequeath(requester& heir) noexcept {
+  bool safe = true;
+  for (transfer& each : transfers) {
+    safe = safe && each.uses() != transfer::memory::users;
+    if (each.uses() != transfer::memory::own) continue;
+    each.owner_ = &heir;
+    heir.transfers.push_back(each);
+  }
+  return safe;
+}
+
+void requester::abandon_transfers() noexcept {
+  while (!transfers.empty()) transfers.front().abandon(state);
+}
+
+void requester::list_transfers(std::vector<std::string_view>& names) const {
+  for (const transfer& each : transfers) {
+    if (!each.awaited_as().empty()) names.push_back(each.awaited_as());
+  }
+}
+
+void requester::wrong_thread() noexcept {
+  std::fputs("coucx: a handle was used from a thread that does not run its event loop\n", stderr);
+  std::abort();
+}
+
+void requester::describe_special(ucp_request_param_t& param, const_buffer bytes) const noexcept {
+  param.op_attr_mask |= UCP_OP_ATTR_FIELD_MEMORY_TYPE;
+  param.memory_type = to_native(bytes.type());
+  const region* registration = bytes.registration();
+  if (registration != nullptr && registration->context.get() == context && registration->native != nullptr) {
+    param.op_attr_mask |= UCP_OP_ATTR_FIELD_MEMH;
+    param.memh = registration->native;
+  }
+}
+
+ucs_memory_type_t to_native(memory_type type) noexcept {
+  if (type == memory_type::host) return UCS_MEMORY_TYPE_HOST;
+  return type == memory_type::cuda ? UCS_MEMORY_TYPE_CUDA : UCS_MEMORY_TYPE_ROCM;
+}
+
+status classify(ucs_status_t code) noexcept {
+  switch (code) {
+    case UCS_OK:
+      return {};
+    case UCS_ERR_MESSAGE_TRUNCATED:
+      return errc::truncated;
+    case UCS_ERR_NO_MEMORY:
+      return errc::no_resources;
+    case UCS_ERR_REJECTED:
+      return errc::refused;
+    case UCS_ERR_INVALID_PARAM:
+    case UCS_ERR_INVALID_ADDR:
+    case UCS_ERR_NOT_IMPLEMENTED:
+    case UCS_ERR_UNSUPPORTED:
+      return status::from_value(code);
+    default:
+      return errc::peer_lost;
+  }
+}
+
+void check(ucs_status_t code, std::string_view operation) {
+  if (code != UCS_OK) raise(status::from_value(code), operation);
+}
+
+}  // namespace coucx::detail
