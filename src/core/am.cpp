@@ -15,7 +15,7 @@ void detail::waiting_am_recv::begin() {
       worker.hub(id_).receive(*this);
       if (pending() && obstacle.ok()) obstacle = std::exchange(worker.unnamed_failure, {});
     } else {
-      static_cast<endpoint_state&>(*owner_).queue(id_).receive(*this);
+      static_cast<connection&>(*owner_).queue(id_).receive(*this);
     }
   }
   if (pending() && obstacle.failed()) finish(obstacle);

@@ -6,8 +6,8 @@
 namespace coucx {
 namespace {
 
-using detail::endpoint_state;
-using pinned = detail::ref<endpoint_state>;
+using detail::connection;
+using pinned = detail::ref<connection>;
 
 // These take the state, not the handle, which may be moved before the task starts.
 
@@ -16,14 +16,14 @@ void require(const pinned& state, std::string_view operation) {
   state->check_thread();
 }
 
-task<> run(pinned state, task<detail::status> (endpoint_state::*step)(), std::string_view operation) {
+task<> run(pinned state, task<detail::status> (connection::*step)(), std::string_view operation) {
   require(state, operation);
   const detail::status outcome = co_await (state.get()->*step)();
   if (outcome.failed()) detail::raise(outcome, operation, state->label);
 }
 
 task<> close_within(pinned state, duration limit) {
-  auto closing = with_timeout(limit, run(std::move(state), &endpoint_state::close, "close"));
+  auto closing = with_timeout(limit, run(std::move(state), &connection::close, "close"));
   co_await closing;
 }
 
@@ -37,7 +37,7 @@ task<> put_then_notify(pinned state, const_buffer data, const remote_memory& tar
                        tag_t tag) {
   const bool needs_flush = target.path() == rma_path::native;
   co_await detail::rma_op(state.get(), data, target, offset);
-  if (needs_flush) co_await run(state, &endpoint_state::flush, "flush");
+  if (needs_flush) co_await run(state, &connection::flush, "flush");
   const detail::envelope to{tag};
   co_await detail::send_op<detail::send_kind::tag>(state.get(), to, {});
 }
@@ -52,7 +52,7 @@ task<> endpoint::put_notify(const_buffer data, const remote_memory& target, std:
   return put_then_notify(pinned(state_.get()), data, target, offset, tag);
 }
 
-task<> endpoint::flush() { return run(pinned(state_.get()), &endpoint_state::flush, "flush"); }
+task<> endpoint::flush() { return run(pinned(state_.get()), &connection::flush, "flush"); }
 
 task<> endpoint::close(duration limit) { return close_within(pinned(state_.get()), limit); }
 

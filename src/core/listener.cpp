@@ -66,10 +66,10 @@ class listener_state final : public counted {
 
 namespace {
 
-ref<endpoint_state> open_endpoint(worker_state& worker, bool coucx_peer, const socket_address& peer,
-                                  ucp_ep_params_t& params) {
+ref<connection> open_endpoint(worker_state& worker, bool coucx_peer, const socket_address& peer,
+                              ucp_ep_params_t& params) {
   if (worker.state.failed()) raise(worker.state, "connecting through a worker that has stopped");
-  auto state = make_ref<endpoint_state>(worker, coucx_peer, peer.to_string());
+  auto state = make_ref<connection>(worker, coucx_peer, peer.to_string());
   state->worker_pin = ref(&worker);
   state->open(params);
   state->greet();

@@ -11,7 +11,7 @@ void detail::remote_region::on_teardown() noexcept {
 
 remote_memory::remote_memory(endpoint& through, const memory_descriptor& descriptor)
     : state_(detail::make_ref<detail::remote_region>()) {
-  detail::endpoint_state& peer = through.state();
+  detail::connection& peer = through.state();
   if (peer.state.failed()) detail::raise(peer.state, "remote_memory", peer.label);
   detail::remote_region& region = *state_;
   region.endpoint = detail::ref(&peer);

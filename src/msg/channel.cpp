@@ -5,7 +5,7 @@
 namespace coucx {
 namespace detail {
 
-channel_state::channel_state(endpoint_state& parent, am_id id, std::size_t max_message_size)
+channel_state::channel_state(connection& parent, am_id id, std::size_t max_message_size)
     : endpoint(parent),
       sender(parent, id, max_message_size),
       receiver(parent, id, max_message_size),
@@ -89,13 +89,13 @@ void channel_state::list_waits(std::vector<std::string_view>& names) const {
 
 namespace {
 
-task<> flush_channel(ref<endpoint_state> endpoint) {
+task<> flush_channel(ref<connection> endpoint) {
   if (!endpoint) raise(errc::invalid_handle, "channel::flush");
   const status outcome = co_await endpoint->flush();
   if (outcome.failed()) raise(outcome, "channel::flush", endpoint->label);
 }
 
-task<> shut_down_channel(ref<endpoint_state> endpoint, channel_state* channel) {
+task<> shut_down_channel(ref<connection> endpoint, channel_state* channel) {
   if (!endpoint) raise(errc::invalid_handle, "channel::shutdown");
   const status outcome = co_await channel->sender.shut_down();
   if (outcome.failed()) raise(outcome, "channel::shutdown", endpoint->label);

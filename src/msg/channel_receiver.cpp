@@ -33,7 +33,7 @@ bool is_whole(const inbound& arrived) noexcept {
 
 }  // namespace
 
-channel_receiver::channel_receiver(endpoint_state& endpoint, am_id id, std::size_t max_message_size)
+channel_receiver::channel_receiver(connection& endpoint, am_id id, std::size_t max_message_size)
     : endpoint_(endpoint), id_(id), max_message_size_(std::min(max_message_size, std::size_t{1} << 60)) {
   const auto size = static_cast<std::int64_t>(
       std::min(endpoint.context->options.receive_limit / 16, std::size_t{64} << 20));

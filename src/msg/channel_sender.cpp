@@ -5,8 +5,8 @@
 namespace coucx::detail {
 namespace {
 
-struct pooled_parcel final : parcel {
-  explicit pooled_parcel(pooled_buffer owned) : buffer(std::move(owned)) {}
+struct pooled_send final : owned_send {
+  explicit pooled_send(pooled_buffer owned) : buffer(std::move(owned)) {}
   pooled_buffer buffer;
 };
 
@@ -21,13 +21,13 @@ struct channel_sender::loan : list_hook<>, recycled {
   wait_list repaid;
 };
 
-void post_frame(endpoint_state& endpoint, am_id id, const frame& header) noexcept {
+void post_frame(connection& endpoint, am_id id, const frame& header) noexcept {
   if (endpoint.state.failed()) return;
-  auto carrier = std::make_unique<parcel>();
+  auto carrier = std::make_unique<owned_send>();
   endpoint.post(id, header.bytes(), {}, carrier);
 }
 
-channel_sender::channel_sender(endpoint_state& endpoint, am_id id, std::size_t max_message_size)
+channel_sender::channel_sender(connection& endpoint, am_id id, std::size_t max_message_size)
     : max_message_size_(max_message_size), endpoint_(endpoint), id_(id) {}
 
 channel_sender::~channel_sender() { recall_loans(errc::cancelled); }
@@ -43,7 +43,7 @@ channel_sender::~channel_sender() { recall_loans(errc::cancelled); }
 }
 
 [[gnu::noinline]] void channel_sender::renew_batch(std::size_t needed) {
-  auto made = std::make_unique<parcel>();
+  auto made = std::make_unique<owned_send>();
   made->payload = block(std::max(endpoint_.segment_payload, needed));
   batch_ = std::move(made);
 }
@@ -145,7 +145,7 @@ frame channel_sender::start_large(frame::type kind, std::size_t size) noexcept {
 task<status> channel_sender::send_by_rendezvous(std::span<const const_buffer> pieces, pooled_buffer owned) {
   const std::size_t size = total_size(pieces);
   if (owned.capacity() != 0) {
-    std::unique_ptr<parcel> carrier = std::make_unique<pooled_parcel>(std::move(owned));
+    std::unique_ptr<owned_send> carrier = std::make_unique<pooled_send>(std::move(owned));
     const frame header = start_large(frame::type::single, size);
     endpoint_.post(id_, header.bytes(), pieces[0], carrier, UCP_AM_SEND_FLAG_RNDV);
     co_return endpoint_.state;

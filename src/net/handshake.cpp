@@ -54,12 +54,12 @@ task<handshake_message> expect_handshake(tcp_socket& socket, handshake_message::
   co_return message;
 }
 
-task<> until_transport_connected(endpoint_state& endpoint) {
+task<> until_transport_connected(connection& endpoint) {
   const status flushed = co_await endpoint.flush_native();
   if (flushed.failed()) raise(flushed, "handshake", endpoint.label);
 }
 
-task<> finish_handshake(endpoint_state& endpoint, tcp_socket& socket) {
+task<> finish_handshake(connection& endpoint, tcp_socket& socket) {
   endpoint.attach_socket(socket.release(), socket.address().to_string());
   return endpoint.until_connected();
 }

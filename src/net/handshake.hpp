@@ -35,9 +35,9 @@ void send_refusal(const tcp_socket& socket, const std::exception& reason);
 task<handshake_message> expect_handshake(tcp_socket& socket, handshake_message::type kind);
 /// Both sides wait for this before the client greets. UCX 1.13 aborts if a peer dies while one of its own
 /// set-up messages is still waiting for the TCP connection.
-task<> until_transport_connected(endpoint_state& endpoint);
-/// Makes the socket the endpoint's lifeline, and waits for the peer's greeting.
-task<> finish_handshake(endpoint_state& endpoint, tcp_socket& socket);
+task<> until_transport_connected(connection& endpoint);
+/// Makes the socket the endpoint's peer_monitor, and waits for the peer's greeting.
+task<> finish_handshake(connection& endpoint, tcp_socket& socket);
 
 /// Where a connection's worker comes from: the given one, or else a new one for that peer alone.
 struct worker_source {

@@ -173,7 +173,7 @@ TRANSPORT_TEST(channels, frames_that_lanes_reorder_are_put_back_in_order) {
   auto [a, b] = co_await connected();
   channel in(b);
   for (const std::uint8_t sequence : std::array<std::uint8_t, 4>{2, 0, 3, 1}) {
-    auto carrier = std::make_unique<detail::parcel>();
+    auto carrier = std::make_unique<detail::owned_send>();
     carrier->payload = detail::block(7);
     const std::array<std::uint8_t, 7> batch{sequence, 0, 0, 0, 1, 0, sequence};
     std::memcpy(carrier->payload.data(), batch.data(), batch.size());

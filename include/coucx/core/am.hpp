@@ -74,9 +74,9 @@ class am_message {
   am_message(detail::ref<detail::inbound> message, detail::ref<detail::am_origin> origin) noexcept
       : message_(std::move(message)), origin_(std::move(origin)) {}
 
-  [[nodiscard]] detail::endpoint_state* sender() const noexcept {
+  [[nodiscard]] detail::connection* sender() const noexcept {
     if (!message_ || origin_.get() == message_->worker_pin.get()) return nullptr;
-    return static_cast<detail::endpoint_state*>(origin_.get());
+    return static_cast<detail::connection*>(origin_.get());
   }
 
   detail::ref<detail::inbound> message_;  // It pins the worker, which the origin needs to the last.
@@ -87,8 +87,7 @@ namespace detail {
 
 class waiting_am_recv final : public basic_op<waiting_am_recv, am_message, am_waiter> {
  public:
-  waiting_am_recv(endpoint_state* endpoint, am_id id, bool with_payload) noexcept
-      : basic_op(endpoint), id_(id) {
+  waiting_am_recv(connection* endpoint, am_id id, bool with_payload) noexcept : basic_op(endpoint), id_(id) {
     wants_payload = with_payload;
   }
   waiting_am_recv(worker_state* worker, am_id id, bool with_payload) noexcept
@@ -107,7 +106,7 @@ class waiting_am_recv final : public basic_op<waiting_am_recv, am_message, am_wa
 
 class am_recv_op final : public quick_op<am_recv_op, waiting_am_recv> {
  public:
-  am_recv_op(endpoint_state* endpoint, am_id id, bool with_payload) noexcept
+  am_recv_op(connection* endpoint, am_id id, bool with_payload) noexcept
       : endpoint_(endpoint), id_(id), with_payload_(with_payload) {}
 
   [[gnu::always_inline]] bool attempt() noexcept {
@@ -128,7 +127,7 @@ class am_recv_op final : public quick_op<am_recv_op, waiting_am_recv> {
  private:
   bool linger(const am_queue& queue) noexcept;
 
-  endpoint_state* endpoint_;
+  connection* endpoint_;
   am_message taken_;
   am_id id_;
   bool with_payload_;

@@ -243,8 +243,8 @@ class endpoint : public tag_receiver<endpoint> {
   /// @}
 
   /// @cond
-  explicit endpoint(detail::ref<detail::endpoint_state> state) noexcept : state_(std::move(state)) {}
-  [[nodiscard]] detail::endpoint_state& state() const {
+  explicit endpoint(detail::ref<detail::connection> state) noexcept : state_(std::move(state)) {}
+  [[nodiscard]] detail::connection& state() const {
     if (!state_) detail::raise(errc::invalid_handle, "endpoint");
     return *state_.get();
   }
@@ -256,7 +256,7 @@ class endpoint : public tag_receiver<endpoint> {
     return {state_ ? state_->worker : nullptr, tag, mask, true};
   }
 
-  detail::handle_ref<detail::endpoint_state> state_;
+  detail::handle_ref<detail::connection> state_;
 };
 
 }  // namespace coucx

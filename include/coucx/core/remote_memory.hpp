@@ -24,7 +24,7 @@ struct remote_region final : counted, attachment {
   void on_teardown() noexcept override;
 
   /// Why no access can succeed now.
-  [[nodiscard, gnu::always_inline]] status obstacle(const endpoint_state& through,
+  [[nodiscard, gnu::always_inline]] status obstacle(const connection& through,
                                                     feature wanted) const noexcept {
     if (endpoint.get() != &through) return errc::invalid_handle;
     if (through.state.failed()) return through.state;
@@ -32,7 +32,7 @@ struct remote_region final : counted, attachment {
     return !mapping || mapping.live() ? status() : errc::region_released;
   }
 
-  ref<endpoint_state> endpoint;
+  ref<connection> endpoint;
   extent bounds;
   std::uint64_t key = 0;
   shared_segment mapping;

@@ -50,9 +50,9 @@ struct tag_query {
 }
 
 /// Counts a message that has left UCX's queue, and returns the sender's credit for it.
-[[gnu::always_inline]] inline void note_tag_from(endpoint_state& sender, std::size_t size) noexcept {
+[[gnu::always_inline]] inline void note_tag_from(connection& sender, std::size_t size) noexcept {
   sender.count_received(size);
-  sender.consumed(lane::tag, message_cost(size));
+  sender.consumed(family::tag, message_cost(size));
 }
 
 /// Does that for whatever UCX has reported, and fills in `info`.
@@ -116,7 +116,7 @@ class tag_recv_op final : public quick_op<tag_recv_op, waiting_tag_recv> {
 
   [[gnu::always_inline]] bool attempt() noexcept {
     worker_state* worker = worker_;
-    endpoint_state* sender = worker != nullptr ? worker->tag_sender : nullptr;
+    connection* sender = worker != nullptr ? worker->tag_sender : nullptr;
     if (sender == nullptr || !worker->takes_as_is(into_.size())) [[unlikely]]
       return false;
     worker->check_thread();

@@ -26,7 +26,7 @@ namespace detail {
 /// The endpoint owns it, so that late frames still find it; handles and operations pin the endpoint.
 class channel_state final : public am_sink, attachment {
  public:
-  channel_state(endpoint_state& parent, am_id id, std::size_t max_message_size);
+  channel_state(connection& parent, am_id id, std::size_t max_message_size);
   void open();
   void drop_handle() noexcept;
 
@@ -35,7 +35,7 @@ class channel_state final : public am_sink, attachment {
     return receiver.next_batched(data, size) || (refill() && receiver.next_batched(data, size));
   }
 
-  endpoint_state& endpoint;
+  connection& endpoint;
   channel_sender sender;
   channel_receiver receiver;
 
@@ -76,7 +76,7 @@ class channel_waiter : public Base {
   channel_state* channel_;
 
  private:
-  ref<endpoint_state> pinned_;
+  ref<connection> pinned_;
 };
 
 /// The share of the turn's budget that a message in a batch uses.
@@ -236,7 +236,7 @@ class channel {
   /// @endcond
 
  private:
-  detail::ref<detail::endpoint_state> endpoint_;
+  detail::ref<detail::connection> endpoint_;
   detail::handle_ref<detail::channel_state> state_;
 };
 

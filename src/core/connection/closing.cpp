@@ -18,25 +18,25 @@ void poll_briefly(worker_state& worker, Done done) noexcept {
 
 }  // namespace
 
-endpoint_state::~endpoint_state() {
+connection::~connection() {
   abort();
   discard_inbox();
   sinks_.clear();
   inbox_.clear();
-  lifeline_.reset();
+  monitor_.reset();
 }
 
-status endpoint_state::explain(ucs_status_t code) noexcept {
+status connection::explain(ucs_status_t code) noexcept {
   const status meaning = classify(code);
   if (meaning == errc::truncated) return meaning;
   if (meaning.value() > 0) fail(meaning);
   return state.failed() ? state : meaning;
 }
 
-void endpoint_state::fail(status why) noexcept {
+void connection::fail(status why) noexcept {
   if (state.failed()) return;
   // The peer may confirm our close and exit so quickly that UCX reports its exit first.
-  if (close_sent_ && why == errc::peer_lost && lifeline_ && lifeline_->close_confirmed()) why = errc::closed;
+  if (close_sent_ && why == errc::peer_lost && monitor_ && monitor_->close_confirmed()) why = errc::closed;
   state = why;
   // A plain peer cannot tell us of a clean close, so what it sent counts however it went.
   inbox_readable = close_received_ || (!speaks_coucx && why == errc::peer_lost);
@@ -51,37 +51,37 @@ void endpoint_state::fail(status why) noexcept {
   changed.notify_all();
 }
 
-void endpoint_state::on_lifeline_cut() {
+void connection::on_peer_gone() {
   if (state.ok()) worker->drain();  // The peer's last words may be a close.
   fail(errc::peer_lost);
 }
 
-void endpoint_state::abort() noexcept {
+void connection::abort() noexcept {
   if (torn_down_) return;
   const ref self(this);
   fail(errc::aborted);
   tear_down();
 }
 
-void endpoint_state::drop_handle() noexcept {
+void connection::drop_handle() noexcept {
   fail(errc::cancelled);
   abort();
   discard_inbox();
 }
 
-void endpoint_state::settle() {
+void connection::settle() {
   const ref self(this);
   tear_down();
-  if (!worker_pin && !has_unread()) worker->forget_spare(*this);
+  if (!worker_pin && !has_unread()) worker->forget_unclaimed(*this);
 }
 
-bool endpoint_state::has_unread() const noexcept {
+bool connection::has_unread() const noexcept {
   bool unread = inbox_readable && !stream.empty();
   inbox_.for_each([&](am_queue& queue) { unread = unread || !queue.messages().empty(); });
   return unread;
 }
 
-void endpoint_state::discard_inbox() noexcept {
+void connection::discard_inbox() noexcept {
   inbox_readable = false;
   if (worker_pin && worker->one_peer) worker->inbox_readable = false;
   settle_.unlink();
@@ -90,12 +90,12 @@ void endpoint_state::discard_inbox() noexcept {
   for (attachment& each : attachments) each.on_teardown();
 }
 
-void endpoint_state::tear_down() noexcept {
+void connection::tear_down() noexcept {
   if (std::exchange(torn_down_, true) || native == nullptr) return;
   const bool ours = !context->origin.inherited();
   if (ours) worker->digest();
   if (ours) say_goodbye();
-  worker->strike_off(*this);
+  worker->remove(*this);
   if (ours) close_native();
   native = nullptr;
   poller = nullptr;
@@ -103,24 +103,24 @@ void endpoint_state::tear_down() noexcept {
   if (worker->one_peer) worker->halt(state);
   abandon_transfers();
   release_waiters();
-  if (lifeline_ && ours && worker->one_peer && same_host_transport) {
-    lifeline::outlast(std::move(lifeline_), ref<requester>(worker));
+  if (monitor_ && ours && worker->one_peer && same_host_transport) {
+    peer_monitor::outlast(std::move(monitor_), ref<requester>(worker));
   }
-  lifeline_.reset();
+  monitor_.reset();
   if (state == errc::peer_lost) remove_orphaned_segments(*context);
 }
 
-void endpoint_state::say_goodbye() noexcept {
+void connection::say_goodbye() noexcept {
   if (!speaks_coucx) return;
-  if (lifeline_ && lifeline_->can_confirm()) {
-    if (close_received_) lifeline_->confirm_close();
+  if (monitor_ && monitor_->can_confirm()) {
+    if (close_received_) monitor_->confirm_close();
   } else if (close_received_ || (state != errc::closed && state != errc::peer_lost)) {
     post_control({.kind = close_received_ ? control::type::closed : control::type::reset});
     poll_briefly(*worker, [this] { return queued_control <= 0; });
   }
 }
 
-void endpoint_state::close_native() noexcept {
+void connection::close_native() noexcept {
   // Without failure handling UCX refuses a forced close, and a plain peer should see an orderly one.
   const bool forced = !context->options.shared_fate && (speaks_coucx || state != errc::closed);
   ucp_request_param_t param{};
@@ -139,10 +139,10 @@ void endpoint_state::close_native() noexcept {
   if (ongoing) ucp_request_free(closing);
   worker->touch();
   // An orderly close stops nothing. If UCX still has the user's memory, only halting gets it back.
-  if (!forced && !bequeath(*worker)) worker->halt(errc::aborted);
+  if (!forced && !hand_transfers_to(*worker)) worker->halt(errc::aborted);
 }
 
-void endpoint_state::release_waiters() noexcept {
+void connection::release_waiters() noexcept {
   stream.fail_waiters(state);
   inbox_.for_each([this](am_queue& queue) { queue.end(state); });
   while (!calls.empty()) calls.pop_front().end(state);
@@ -151,7 +151,7 @@ void endpoint_state::release_waiters() noexcept {
 }
 
 // Waits for every earlier sender, including those without credit, and holds back later ones.
-task<status> endpoint_state::take_turns(std::vector<semaphore::permit>& turns) {
+task<status> connection::take_turns(std::vector<semaphore::permit>& turns) {
   std::vector<flow*> all;
   for (attachment& each : attachments) {
     if (flow* own = each.outgoing()) all.push_back(own);
@@ -165,13 +165,13 @@ task<status> endpoint_state::take_turns(std::vector<semaphore::permit>& turns) {
   co_return state;
 }
 
-task<status> endpoint_state::flush_native() {
+task<status> connection::flush_native() {
   const auto submit = [this](const ucp_request_param_t& param) { return ucp_ep_flush_nbx(native, &param); };
   ucp_call<decltype(submit), transfer::memory::none> call(this, "flush", {}, submit);
   co_return co_await status_of(call);
 }
 
-task<status> endpoint_state::flush() {
+task<status> connection::flush() {
   if (state.failed()) co_return state;
   status outcome;
   {
@@ -184,7 +184,7 @@ task<status> endpoint_state::flush() {
   co_return outcome;
 }
 
-task<status> endpoint_state::close() {
+task<status> connection::close() {
   std::vector<semaphore::permit> turns;
   status outcome = state;
   if (outcome.ok()) outcome = co_await take_turns(turns);

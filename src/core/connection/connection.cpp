@@ -9,8 +9,8 @@
 namespace coucx::detail {
 namespace {
 
-constexpr std::array<feature, lane_count> lane_features{feature::tag, feature::stream, feature::am,
-                                                        feature::rma | feature::atomic};
+constexpr std::array<feature, family_count> family_features{feature::tag, feature::stream, feature::am,
+                                                            feature::rma | feature::atomic};
 
 // Room for the answers to served accesses, which the peer must queue if we do not read them.
 constexpr std::uint64_t served_window = 1536 << 10;
@@ -22,7 +22,7 @@ bool is_one_of(const std::string& transport, std::initializer_list<std::string_v
 
 }  // namespace
 
-endpoint_state::endpoint_state(worker_state& parent, bool coucx_peer, std::string peer_name)
+connection::connection(worker_state& parent, bool coucx_peer, std::string peer_name)
     : worker(&parent), speaks_coucx(coucx_peer) {
   loop = parent.loop;
   context = parent.context;
@@ -33,20 +33,20 @@ endpoint_state::endpoint_state(worker_state& parent, bool coucx_peer, std::strin
     // overshoot. The last quarter is for channels that have not been opened.
     const window quarter((cap() / 2) - message_cost(rendezvous_threshold - 1, parent.max_am_header));
     windows_.fill(quarter);
-    outgoing(lane::rma).grant(served_window);
+    outgoing(family::rma).grant(served_window);
   } else {
     for (flow& each : flows_) each.grant(flow::unlimited);
   }
   restrict_features(context->options.features);
 }
 
-void endpoint_state::open(ucp_ep_params_t& params) {
+void connection::open(ucp_ep_params_t& params) {
   params.field_mask |=
       UCP_EP_PARAM_FIELD_ERR_HANDLING_MODE | UCP_EP_PARAM_FIELD_ERR_HANDLER | UCP_EP_PARAM_FIELD_USER_DATA;
   params.err_mode = context->options.shared_fate ? UCP_ERR_HANDLING_MODE_NONE : UCP_ERR_HANDLING_MODE_PEER;
   params.user_data = params.err_handler.arg = this;
   params.err_handler.cb = [](void* self, ucp_ep_h /*native*/, ucs_status_t code) {
-    static_cast<endpoint_state*>(self)->fail(code == UCS_ERR_REJECTED ? errc::refused : errc::peer_lost);
+    static_cast<connection*>(self)->fail(code == UCS_ERR_REJECTED ? errc::refused : errc::peer_lost);
   };
   ucp_ep_h created = nullptr;
   check(ucp_ep_create(worker->native, &params, &created), "making an endpoint to " + label);
@@ -55,18 +55,18 @@ void endpoint_state::open(ucp_ep_params_t& params) {
   if (peer_address.profile().has(worker_profile::one_peer)) am_flags = 0;  // It knows who is sending.
   restrict_features(peer_address.profile().features);
   learn_transports();
-  worker->enrol(*this);
+  worker->add(*this);
   if (speaks_coucx && same_host_transport)
-    lifeline_ = lifeline::to_process(*loop, peer_address.profile().process, cut_);
+    monitor_ = peer_monitor::to_process(*loop, peer_address.profile().process, peer_gone_);
 }
 
-void endpoint_state::attach_socket(descriptor socket, std::string peer_name) {
+void connection::attach_socket(descriptor socket, std::string peer_name) {
   label = std::move(peer_name);
   if (worker->one_peer) worker->label = label;
-  if (!torn_down_) lifeline_ = lifeline::over_socket(*loop, std::move(socket), cut_);
+  if (!torn_down_) monitor_ = peer_monitor::over_socket(*loop, std::move(socket), peer_gone_);
 }
 
-void endpoint_state::learn_transports() {
+void connection::learn_transports() {
   transports = ucx::transports_of(native);
   if (transports.empty()) return;
   same_host_transport = is_one_of(transports.front(), {"posix/", "sysv/", "xpmem/", "self/"});
@@ -80,16 +80,16 @@ void endpoint_state::learn_transports() {
   if (tcp_segment == wide_tcp_segment) stream_part = plain_tcp_segment - 256;
 }
 
-void endpoint_state::restrict_features(feature allowed) noexcept {
+void connection::restrict_features(feature allowed) noexcept {
   features_ = static_cast<feature>(static_cast<unsigned>(features_) & static_cast<unsigned>(allowed));
-  for (std::size_t i = 0; i < lane_count; ++i) {
-    if (!supports(lane_features.at(i))) flows_.at(i).shut(errc::feature_disabled);
+  for (std::size_t i = 0; i < family_count; ++i) {
+    if (!supports(family_features.at(i))) flows_.at(i).shut(errc::feature_disabled);
   }
 }
 
-void endpoint_state::greet() noexcept try {
+void connection::greet() noexcept try {
   if (!speaks_coucx || state.failed() || std::exchange(greeting_sent_, true)) return;
-  const std::uint64_t grant = incoming(lane::am).opening_grant();
+  const std::uint64_t grant = incoming(family::am).opening_grant();
   // A shared worker does not learn who sent a tag, so it could not return the credit.
   const control hello{.kind = control::type::hello,
                       .variant = static_cast<std::uint8_t>(context->options.features),
@@ -107,7 +107,7 @@ void endpoint_state::greet() noexcept try {
   fail(errc::no_resources);
 }
 
-task<> endpoint_state::until_connected() {
+task<> connection::until_connected() {
   if (!speaks_coucx) {
     const status flushed = co_await flush_native();
     if (flushed.failed()) raise(flushed, "connect", label);
@@ -117,8 +117,8 @@ task<> endpoint_state::until_connected() {
   if (native != nullptr) learn_transports();
 }
 
-void endpoint_state::post_control(const control& header, block payload) noexcept {
-  auto carrier = std::make_unique<parcel>();
+void connection::post_control(const control& header, block payload) noexcept {
+  auto carrier = std::make_unique<owned_send>();
   carrier->payload = std::move(payload);
   const const_buffer bytes = carrier->payload.bytes();
   // Credit bounds our own accesses, and they must not count against the peer.
@@ -127,12 +127,12 @@ void endpoint_state::post_control(const control& header, block payload) noexcept
   post(control_am_id, header.bytes(), bytes, carrier);
 }
 
-void endpoint_state::return_credit(lane which, std::uint64_t credit) noexcept {
+void connection::return_credit(family which, std::uint64_t credit) noexcept {
   if (state.failed()) return;
   post_control({.kind = control::type::credit, .variant = static_cast<std::uint8_t>(which), .first = credit});
 }
 
-void endpoint_state::receive(ref<inbound> message) {
+void connection::receive(ref<inbound> message) {
   if (message->id != control_am_id) {
     am_queue& into = queue(message->id);
     enqueue(into, std::move(message));
@@ -141,11 +141,11 @@ void endpoint_state::receive(ref<inbound> message) {
   }
 }
 
-[[gnu::noinline]] am_queue& endpoint_state::add_queue(am_id id) {
+[[gnu::noinline]] am_queue& connection::add_queue(am_id id) {
   return inbox_.add(id, *this, *worker, &worker->hub(id));
 }
 
-bool endpoint_state::set_sink(am_id id, ref<am_sink> sink) {
+bool connection::set_sink(am_id id, ref<am_sink> sink) {
   if (sink_for(id) != nullptr) return false;
   sinks_.resize(std::max<std::size_t>(sinks_.size(), id - first_channel_am_id + 1));
   sinks_[id - first_channel_am_id] = sink;
@@ -159,19 +159,19 @@ bool endpoint_state::set_sink(am_id id, ref<am_sink> sink) {
   return true;
 }
 
-void endpoint_state::drain_stream() noexcept {
+void connection::drain_stream() noexcept {
   while (take_stream_piece()) {
   }
 }
 
-void endpoint_state::queue_stream_piece(const const_buffer& piece) noexcept try {
+void connection::queue_stream_piece(const const_buffer& piece) noexcept try {
   if (receivable()) stream.push(piece);
 } catch (const std::bad_alloc&) {
   fail(errc::no_resources);
   inbox_readable = false;
 }
 
-void endpoint_state::on_control(const_buffer header, const_buffer payload) noexcept {
+void connection::on_control(const_buffer header, const_buffer payload) noexcept {
   const auto message = control::parse(header, payload.size());
   if (!message || !speaks_coucx) {
     fail(message ? errc::incompatible : errc::malformed);
@@ -183,13 +183,13 @@ void endpoint_state::on_control(const_buffer header, const_buffer payload) noexc
       if (std::exchange(greeted_, true)) break;
       greet();
       restrict_features(static_cast<feature>(message->variant));
-      outgoing(lane::tag).grant(message->first);
-      outgoing(lane::stream).grant(message->second);
-      outgoing(lane::am).grant(message->second);
+      outgoing(family::tag).grant(message->first);
+      outgoing(family::stream).grant(message->second);
+      outgoing(family::am).grant(message->second);
       changed.notify_all();
       break;
     case control::type::credit:
-      outgoing(static_cast<lane>(message->variant)).grant(message->first);
+      outgoing(static_cast<family>(message->variant)).grant(message->first);
       break;
     case control::type::close:
       close_received_ = true;
@@ -213,7 +213,7 @@ void endpoint_state::on_control(const_buffer header, const_buffer payload) noexc
   }
 }
 
-std::vector<std::string_view> endpoint_state::waits() const {
+std::vector<std::string_view> connection::waits() const {
   std::vector<std::string_view> names;
   if (worker->sole == this) worker->list_waits(names);
   list_transfers(names);

@@ -58,13 +58,13 @@ void worker_state::check_compatible(const address& peer) const {
   require_equal("UCX_MM_SEG_SIZE is ", here.shm_segment_size, there.shm_segment_size);
 }
 
-ref<endpoint_state> worker_state::create_endpoint(const address& peer) {
+ref<connection> worker_state::create_endpoint(const address& peer) {
   if (state.failed()) raise(state, "connecting through a worker that has stopped");
   if (one_peer && had_endpoint_)
     raise(errc::invalid_argument, "making a second endpoint on a worker for one peer");
   const worker_profile& theirs = peer.profile();
   const bool coucx_peer = theirs.id != 0;
-  auto endpoint = make_ref<endpoint_state>(
+  auto endpoint = make_ref<connection>(
       *this, coucx_peer, coucx_peer ? "process " + std::to_string(theirs.process.pid) : "a plain UCP peer");
   endpoint->peer_address = peer;
   if (coucx_peer) endpoint->ordinal = pairings_[theirs.id].next_ordinal++;
@@ -78,25 +78,25 @@ ref<endpoint_state> worker_state::create_endpoint(const address& peer) {
   return endpoint;
 }
 
-ref<endpoint_state> worker_state::claim(ref<endpoint_state> endpoint) {
+ref<connection> worker_state::claim(ref<connection> endpoint) {
   endpoint->worker_pin = ref(this);
-  forget_spare(*endpoint);
+  forget_unclaimed(*endpoint);
   if (has_streams_ && poller != nullptr) drain_streams();
   return endpoint;
 }
 
-ref<endpoint_state> worker_state::new_endpoint_to(const address& peer) {
+ref<connection> worker_state::new_endpoint_to(const address& peer) {
   check_compatible(peer);
   return claim(create_endpoint(peer));
 }
 
-ref<endpoint_state> worker_state::endpoint_to(const address& peer) {
+ref<connection> worker_state::endpoint_to(const address& peer) {
   const auto found = pairings_.find(peer.profile().id);
-  if (found == pairings_.end() || found->second.spares.empty()) return new_endpoint_to(peer);
-  return claim(found->second.spares.begin()->second);
+  if (found == pairings_.end() || found->second.unclaimed.empty()) return new_endpoint_to(peer);
+  return claim(found->second.unclaimed.begin()->second);
 }
 
-void worker_state::make_spares_up_to(const address& peer, std::uint64_t ordinal) {
+void worker_state::make_endpoints_up_to(const address& peer, std::uint64_t ordinal) {
   check_compatible(peer);
   pairing& pairs = pairings_[peer.profile().id];
   constexpr std::uint64_t max_gap = 1024;
@@ -104,34 +104,34 @@ void worker_state::make_spares_up_to(const address& peer, std::uint64_t ordinal)
     raise(errc::malformed, "pairing endpoints");
   while (pairs.next_ordinal <= ordinal) {
     auto spare = create_endpoint(peer);
-    pairs.spares.emplace(spare->ordinal, spare);
+    pairs.unclaimed.emplace(spare->ordinal, spare);
   }
 }
 
-ref<endpoint_state> worker_state::endpoint_paired_with(const address& peer, std::uint64_t ordinal) {
-  make_spares_up_to(peer, ordinal);
-  auto& spares = pairings_[peer.profile().id].spares;
-  const auto found = spares.find(ordinal);
-  if (found == spares.end())
+ref<connection> worker_state::endpoint_paired_with(const address& peer, std::uint64_t ordinal) {
+  make_endpoints_up_to(peer, ordinal);
+  auto& unclaimed = pairings_[peer.profile().id].unclaimed;
+  const auto found = unclaimed.find(ordinal);
+  if (found == unclaimed.end())
     raise(errc::refused, "pairing endpoints (two workers connected to each other at once)");
   return claim(found->second);
 }
 
-void worker_state::forget_spare(const endpoint_state& endpoint) noexcept {
+void worker_state::forget_unclaimed(const connection& endpoint) noexcept {
   const auto found = pairings_.find(endpoint.peer_address.profile().id);
-  if (found != pairings_.end()) found->second.spares.erase(endpoint.ordinal);
+  if (found != pairings_.end()) found->second.unclaimed.erase(endpoint.ordinal);
 }
 
 // A coucx peer's first message carries its address. If nobody here has made the other end, we do: the
 // peer then gets credit, served RMA and an answer to its close, as UCX's one-sided style expects.
-endpoint_state* worker_state::sender_of(const arrival& message) noexcept {
+connection* worker_state::sender_of(const arrival& message) noexcept {
   if (const auto found = endpoints_.find(message.reply_to); found != endpoints_.end()) return found->second;
   if (one_peer || message.id != control_am_id || message.reply_to == nullptr || message.rendezvous)
     return nullptr;
   const auto hello = control::parse(message.header, message.size);
   if (!hello || hello->kind != control::type::hello) return nullptr;
   try {
-    make_spares_up_to(address::parse({message.data, message.size}), hello->key);
+    make_endpoints_up_to(address::parse({message.data, message.size}), hello->key);
   } catch (const std::exception& failure) {
     log(log_level::warning, failure.what());
   }

@@ -13,56 +13,56 @@ namespace {
 constexpr char confirmation = 'C';
 }  // namespace
 
-lifeline::lifeline(reactor& loop, descriptor fd, bool is_socket, job& on_cut)
-    : loop_(loop), fd_(std::move(fd)), is_socket_(is_socket), on_cut_(&on_cut) {
+peer_monitor::peer_monitor(reactor& loop, descriptor fd, bool is_socket, job& on_gone)
+    : loop_(loop), fd_(std::move(fd)), is_socket_(is_socket), on_gone_(&on_gone) {
   watch(loop_, fd_.get(), EPOLLIN);
 }
 
-std::unique_ptr<lifeline> lifeline::over_socket(reactor& loop, descriptor socket, job& on_cut) {
-  return std::unique_ptr<lifeline>(new lifeline(loop, std::move(socket), true, on_cut));
+std::unique_ptr<peer_monitor> peer_monitor::over_socket(reactor& loop, descriptor socket, job& on_gone) {
+  return std::unique_ptr<peer_monitor>(new peer_monitor(loop, std::move(socket), true, on_gone));
 }
 
-std::unique_ptr<lifeline> lifeline::to_process(reactor& loop, process_id peer, job& on_cut) {
+std::unique_ptr<peer_monitor> peer_monitor::to_process(reactor& loop, process_id peer, job& on_gone) {
   if (!peer.is_local()) return nullptr;
   const auto fd = static_cast<int>(::syscall(SYS_pidfd_open, peer.pid, 0));
-  if (fd < 0 && errno == ESRCH) loop.post(on_cut);
+  if (fd < 0 && errno == ESRCH) loop.post(on_gone);
   if (fd < 0) return nullptr;
-  return std::unique_ptr<lifeline>(new lifeline(loop, descriptor(fd, "pidfd_open"), false, on_cut));
+  return std::unique_ptr<peer_monitor>(new peer_monitor(loop, descriptor(fd, "pidfd_open"), false, on_gone));
 }
 
-void lifeline::read() noexcept {
-  if (!is_socket_ || cut_) return;
+void peer_monitor::read() noexcept {
+  if (!is_socket_ || peer_gone_) return;
   std::array<char, 16> bytes{};
   const ssize_t count = ::recv(fd_.get(), bytes.data(), bytes.size(), 0);
   if (count < 0 && (errno == EAGAIN || errno == EINTR)) return;
   // A peer that confirms a close has stopped sending too. Anything else on the socket is a fault.
   confirmed_ = count == 1 && bytes[0] == confirmation;
-  cut_ = true;
+  peer_gone_ = true;
 }
 
-bool lifeline::close_confirmed() noexcept {
+bool peer_monitor::close_confirmed() noexcept {
   read();
   return confirmed_;
 }
 
-void lifeline::confirm_close() noexcept { ::send(fd_.get(), &confirmation, 1, MSG_NOSIGNAL); }
+void peer_monitor::confirm_close() noexcept { ::send(fd_.get(), &confirmation, 1, MSG_NOSIGNAL); }
 
-void lifeline::run() {
+void peer_monitor::run() {
   read();
-  if (is_socket_ && !cut_) {
+  if (is_socket_ && !peer_gone_) {
     watch(loop_, fd_.get(), EPOLLIN);
-  } else if (on_cut_ != nullptr) {
-    loop_.post(*on_cut_);
+  } else if (on_gone_ != nullptr) {
+    loop_.post(*on_gone_);
   } else {
     delete this;
   }
 }
 
-void lifeline::outlast(std::unique_ptr<lifeline> line, ref<requester> worker) noexcept {
+void peer_monitor::outlast(std::unique_ptr<peer_monitor> line, ref<requester> worker) noexcept {
   line->read();
-  if (!line->is_socket_ || line->cut_) return;
+  if (!line->is_socket_ || line->peer_gone_) return;
   ::shutdown(line->fd_.get(), SHUT_WR);
-  line->on_cut_ = nullptr;
+  line->on_gone_ = nullptr;
   line->worker_ = std::move(worker);
   reactor& loop = line->loop_;
   loop.adopt(std::move(line));

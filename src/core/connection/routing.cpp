@@ -20,7 +20,7 @@ void worker_state::set_handlers() {
   }
 }
 
-[[gnu::always_inline]] inline ucs_status_t worker_state::deliver(endpoint_state* sender,
+[[gnu::always_inline]] inline ucs_status_t worker_state::deliver(connection* sender,
                                                                  const arrival& message) noexcept {
   bool stored = false;
   try {
@@ -78,7 +78,7 @@ void worker_state::am_taken(const inbound& message) noexcept {
   unnamed_cost_ -= message_cost(message.size, message.header().size());
 }
 
-void worker_state::hand_over_unnamed(endpoint_state& endpoint) {
+void worker_state::hand_over_unnamed(connection& endpoint) {
   inbox_.for_each([&](am_queue& queue) {
     for (inbound& message : queue.messages()) {
       if ((!one_peer && message.reply_to != endpoint.native) || message.now == inbound::stage::fetching)

@@ -69,7 +69,7 @@ void worker_state::set_up() {
 worker_state::~worker_state() {
   halt(errc::cancelled);
   for (auto& [peer, pairs] : pairings_) {
-    for (auto& [ordinal, spare] : pairs.spares) spare->discard_inbox();
+    for (auto& [ordinal, spare] : pairs.unclaimed) spare->discard_inbox();
   }
   pairings_.clear();
   inbox_.clear();
@@ -163,7 +163,7 @@ void worker_state::drain_streams() noexcept {
   }
   ucp_stream_poll_ep_t ready;
   while (ucp_stream_worker_poll(native, &ready, 1, 0) == 1) {
-    static_cast<endpoint_state*>(ready.user_data)->drain_stream();
+    static_cast<connection*>(ready.user_data)->drain_stream();
   }
 }
 
@@ -204,14 +204,14 @@ void worker_state::drop_handle() noexcept {
   progressed.notify_all(errc::cancelled);
 }
 
-std::vector<ref<endpoint_state>> worker_state::endpoints() const {
-  std::vector<ref<endpoint_state>> all;
+std::vector<ref<connection>> worker_state::endpoints() const {
+  std::vector<ref<connection>> all;
   all.reserve(endpoints_.size());
   for (const auto& [handle, endpoint] : endpoints_) all.emplace_back(endpoint);
   return all;
 }
 
-void worker_state::enrol(endpoint_state& endpoint) {
+void worker_state::add(connection& endpoint) {
   endpoints_.emplace(endpoint.native, &endpoint);
   had_endpoint_ = true;
   if (one_peer) {
@@ -223,7 +223,7 @@ void worker_state::enrol(endpoint_state& endpoint) {
   touch();
 }
 
-void worker_state::strike_off(const endpoint_state& endpoint) noexcept {
+void worker_state::remove(const connection& endpoint) noexcept {
   endpoints_.erase(endpoint.native);
   if (sole == &endpoint) sole = nullptr;
 }

@@ -4,10 +4,10 @@ namespace coucx::detail {
 namespace {
 
 // Credit is spent only when the call is made, since a cancellation can still come before it.
-auto send_call(send_kind kind, endpoint_state& endpoint, const envelope& to, std::size_t size,
-               const_buffer data, const iov_list* list = nullptr) {
+auto send_call(send_kind kind, connection& endpoint, const envelope& to, std::size_t size, const_buffer data,
+               const iov_list* list = nullptr) {
   return ucp_call(&endpoint, name_of(kind), data, [=, &endpoint, &to](ucp_request_param_t& param) {
-    endpoint.outgoing(lane_of(kind)).spend(cost_of(kind, to, size));
+    endpoint.outgoing(family_of(kind)).spend(cost_of(kind, to, size));
     if (list == nullptr) return submit(kind, endpoint, to, data.data(), data.size(), param);
     list->describe(param);
     return submit(kind, endpoint, to, list->data(), list->count(), param);
@@ -15,9 +15,9 @@ auto send_call(send_kind kind, endpoint_state& endpoint, const envelope& to, std
 }
 
 // More stream data than there is room for goes in as many parts as it takes.
-task<status> send_in_parts(endpoint_state& endpoint, std::span<const const_buffer> pieces,
+task<status> send_in_parts(connection& endpoint, std::span<const const_buffer> pieces,
                            semaphore::permit& turn) {
-  flow& credit = endpoint.outgoing(lane::stream);
+  flow& credit = endpoint.outgoing(family::stream);
   const envelope nowhere;
   for (const const_buffer& piece : pieces) {
     for (std::size_t sent = 0; sent < piece.size();) {
@@ -51,11 +51,11 @@ void iov_list::describe(ucp_request_param_t& param) const noexcept {
   param.memory_type = to_native(type_);
 }
 
-task<status> send_pieces(send_kind kind, endpoint_state& endpoint, const envelope& to,
+task<status> send_pieces(send_kind kind, connection& endpoint, const envelope& to,
                          std::span<const const_buffer> pieces) {
   if (endpoint.state.failed()) co_return endpoint.state;
   if (kind == send_kind::am && check_envelope(endpoint, to).failed()) co_return check_envelope(endpoint, to);
-  flow& credit = endpoint.outgoing(lane_of(kind));
+  flow& credit = endpoint.outgoing(family_of(kind));
   const std::size_t size = total_size(pieces);
   if (kind == send_kind::stream && size == 0) co_return credit.state();
   const iov_list list(pieces);

@@ -4,7 +4,7 @@ namespace coucx::detail {
 
 void waiting_stream_recv::begin() noexcept {
   if (!has_owner()) return;
-  endpoint_state& from = endpoint();
+  connection& from = endpoint();
   if (!from.receivable() || !includes(from.context->options.features, feature::stream)) [[unlikely]] {
     status_ = from.receivable() ? errc::feature_disabled : from.state;
     return;
@@ -15,7 +15,7 @@ void waiting_stream_recv::begin() noexcept {
   }
   if (from.state.failed()) from.worker->digest();  // Data may have come with the close.
   from.stream.receive(*this);
-  from.consumed(lane::stream, from.stream.take_consumed());
+  from.consumed(family::stream, from.stream.take_consumed());
   if (!pending()) return;
   if (from.state.failed()) {
     from.stream.withdraw(*this, from.state);
@@ -26,7 +26,7 @@ void waiting_stream_recv::begin() noexcept {
 }
 
 bool waiting_stream_recv::linger() noexcept {
-  endpoint_state& from = endpoint();
+  connection& from = endpoint();
   const auto served = [&] {
     while (pending() && from.worker->undigested() && from.take_stream_piece()) {
     }
@@ -36,7 +36,7 @@ bool waiting_stream_recv::linger() noexcept {
 }
 
 bool stream_recv_op::take_from_ucx() noexcept {
-  endpoint_state& from = *endpoint_;
+  connection& from = *endpoint_;
   if (!from.stream.empty() || !from.stream.waiters().empty() || !into_.on_host() || into_.size() == 0 ||
       !from.supports(feature::stream))
     return false;
@@ -54,7 +54,7 @@ bool stream_recv_op::take_from_ucx() noexcept {
 }
 
 // Through one buffer, so that a cancellation can put everything back.
-task<std::size_t> stream_recv_pieces(ref<endpoint_state> endpoint, std::span<const mutable_buffer> pieces) {
+task<std::size_t> stream_recv_pieces(ref<connection> endpoint, std::span<const mutable_buffer> pieces) {
   const block whole(total_size(pieces));
   co_await stream_recv_op(endpoint.get(), whole.bytes(), true);
   if (const status copied = scatter(*endpoint->context, whole.bytes(), pieces); copied.failed()) {

@@ -9,15 +9,15 @@ namespace {
 
 std::int64_t answer_cost(const control& message) noexcept { return message_cost(message.size); }
 
-void enlist(endpoint_state& endpoint, served_call& call) noexcept {
+void enlist(connection& endpoint, served_call& call) noexcept {
   endpoint.last_call += endpoint.last_call == UINT32_MAX ? 2 : 1;
   call.id = endpoint.last_call;
   endpoint.calls.push_back(call);
 }
 
-void expect_answer(endpoint_state& endpoint, served_call& call, control& request) noexcept {
+void expect_answer(connection& endpoint, served_call& call, control& request) noexcept {
   request.call = call.id;
-  endpoint.outgoing(lane::rma).spend(answer_cost(request));
+  endpoint.outgoing(family::rma).spend(answer_cost(request));
   ++call.unanswered;
 }
 
@@ -30,9 +30,9 @@ struct long_call final : served_call {
 
 /// Sends `request` in pieces of one segment and waits for the answers. The target then handles each
 /// piece inside UCX's callback, and never has to keep a region alive for a requester that has stalled.
-task<status> converse(endpoint_state& endpoint, control request, const_buffer data, long_call& call,
+task<status> converse(connection& endpoint, control request, const_buffer data, long_call& call,
                       semaphore::permit& turn) {
-  flow& credit = endpoint.outgoing(lane::rma);
+  flow& credit = endpoint.outgoing(family::rma);
   const bool is_put = request.kind == control::type::put;
   const bool in_pieces = is_put || request.kind == control::type::get;
   const std::size_t total = in_pieces ? request.second : 0;
@@ -74,10 +74,10 @@ task<status> converse(endpoint_state& endpoint, control request, const_buffer da
   co_return outcome.ok() ? call.fault : outcome;
 }
 
-task<status> ask(endpoint_state& endpoint, control request, const_buffer data, mutable_buffer into,
+task<status> ask(connection& endpoint, control request, const_buffer data, mutable_buffer into,
                  std::uint64_t* old_value) {
   const auto pin = region::pin_of(data.registration() != nullptr ? data.registration() : into.registration());
-  flow& credit = endpoint.outgoing(lane::rma);
+  flow& credit = endpoint.outgoing(family::rma);
   semaphore::permit turn = credit.try_admit();
   if (!turn) {
     const status admitted = co_await credit.admit(turn);
@@ -97,7 +97,7 @@ task<status> natively(ref<remote_region> target, const_buffer local, Submit subm
 }
 
 task<status> atomic_natively(ref<remote_region> target, control request, std::uint64_t& old_value) {
-  endpoint_state& endpoint = *target->endpoint;
+  connection& endpoint = *target->endpoint;
   // UCX would never complete it.
   if (!endpoint.context->options.shared_fate && !endpoint.rdma && !ucx::emulates_atomics_in_peer_mode()) {
     co_return status::from_value(UCS_ERR_UNSUPPORTED);
@@ -138,7 +138,7 @@ task<status> access_natively(remote_region& target, const control& what, const_b
 
 task<status> remote_access::launch() {
   if (!has_owner()) return {};
-  auto& endpoint = static_cast<endpoint_state&>(*owner_);
+  auto& endpoint = static_cast<connection&>(*owner_);
   status_ = check_access(endpoint, target_, what_);
   if (status_.failed()) return {};
   count_access(endpoint, what_);
@@ -151,7 +151,7 @@ task<status> remote_access::launch() {
     return access_natively(*target_, what_, from_, into, old_value);
   what_.key = target_->key;
   if (from_.size() > short_message || !from_.on_host() || into.size() > endpoint.segment_payload ||
-      !endpoint.outgoing(lane::rma).open())
+      !endpoint.outgoing(family::rma).open())
     return ask(endpoint, what_, from_, into, &old_value);
 
   block copy = from_.size() != 0 ? block(from_.size()) : block();
@@ -166,7 +166,7 @@ task<status> remote_access::launch() {
 }
 
 bool remote_access::linger() noexcept {
-  auto& endpoint = static_cast<endpoint_state&>(*owner_);
+  auto& endpoint = static_cast<connection&>(*owner_);
   return endpoint.state.ok() && endpoint.worker->linger([this] { return !pending(); });
 }
 
@@ -180,11 +180,11 @@ std::string_view remote_access::name() const noexcept {
   return what_.kind == control::type::put ? "put" : "get";
 }
 
-task<status> await_served(endpoint_state& endpoint) {
+task<status> await_served(connection& endpoint) {
   return ask(endpoint, {.kind = control::type::ping}, {}, {}, nullptr);
 }
 
-void endpoint_state::serve(const control& request, const_buffer payload) noexcept {
+void connection::serve(const control& request, const_buffer payload) noexcept {
   control answer{
       .kind = control::type::answer, .size = request.size, .call = request.call, .first = request.first};
   block data;
@@ -208,8 +208,8 @@ void endpoint_state::serve(const control& request, const_buffer payload) noexcep
   if (queued_control > cap()) fail(errc::overflow);
 }
 
-void endpoint_state::on_answer(const control& answer, const_buffer payload) noexcept {
-  outgoing(lane::rma).grant(static_cast<std::uint64_t>(answer_cost(answer)));
+void connection::on_answer(const control& answer, const_buffer payload) noexcept {
+  outgoing(family::rma).grant(static_cast<std::uint64_t>(answer_cost(answer)));
   for (served_call& call : calls) {
     if (call.id != answer.call) continue;
     status outcome = status::from_value(answer.variant);

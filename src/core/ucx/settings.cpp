@@ -51,7 +51,7 @@ tcp_segments apply_tuned_defaults(config& settings) {
   // With these size classes an unread message takes at most twice its size; see message_cost().
   general("RX_MPOOL_SIZES", "64,256,512,1K,2K,4K,8K,16K,32K,64K,128K");
 
-  // This spares us the cost of least_self_registered().
+  // This unclaimed us the cost of least_self_registered().
   if (ucx::works_without_registration_cache()) general("RCACHE_ENABLE", "n");
 
   // UCX would fall back to private memory for its queues, and then crash.

@@ -13,7 +13,7 @@ std::optional<control> control::parse(const_buffer header, std::size_t payload_s
       valid = true;
       break;
     case type::credit:
-      valid = payload_size == 0 && parsed.variant < lane_count;
+      valid = payload_size == 0 && parsed.variant < family_count;
       break;
     case type::close:
     case type::closed:

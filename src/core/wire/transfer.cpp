@@ -39,12 +39,12 @@ void transfer::complete(void* native, ucs_status_t code) noexcept {
 void transfer::abandon(status why) noexcept {
   void* native = std::exchange(native_, nullptr);
   if (!owner_->context->origin.inherited()) ucp_request_free(native);
-  if (memory_) owner_->strand(std::move(memory_));
+  if (memory_) owner_->keep_registration(std::move(memory_));
   unlink();
   done(why);
 }
 
-bool requester::bequeath(requester& heir) noexcept {
+bool requester::hand_transfers_to(requester& heir) noexcept {
   bool safe = true;
   for (transfer& each : transfers) {
     safe = safe && each.uses() != transfer::memory::users;

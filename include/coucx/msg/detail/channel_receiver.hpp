@@ -18,7 +18,7 @@ class message_waiter : public waiter {
 /// anyone is reading, so that a send in flight does not depend on the reader.
 class channel_receiver final : job {
  public:
-  channel_receiver(endpoint_state& endpoint, am_id id, std::size_t max_message_size);
+  channel_receiver(connection& endpoint, am_id id, std::size_t max_message_size);
 
   /// Steps to the next message of the batch that is being read. While anyone waits there is none.
   [[gnu::always_inline]] bool next_batched(const std::byte*& data, std::size_t& size) noexcept {
@@ -78,7 +78,7 @@ class channel_receiver final : job {
 
   batch_reader reader_;
   ref<inbound> current_;
-  endpoint_state& endpoint_;
+  connection& endpoint_;
   const am_id id_;
   waiter_list<message_waiter> waiters_;
   inbound_queue ordered_;

@@ -9,13 +9,13 @@
 namespace coucx::detail {
 
 /// Sends a frame that has no payload, unless the endpoint has ended.
-void post_frame(endpoint_state& endpoint, am_id id, const frame& header) noexcept;
+void post_frame(connection& endpoint, am_id id, const frame& header) noexcept;
 
 /// The sending half of a channel. Small messages gather in a batch, which a job sends as soon as the
 /// coroutines that are ready have run: nothing waits for a timer.
 class channel_sender final : job {
  public:
-  channel_sender(endpoint_state& endpoint, am_id id, std::size_t max_message_size);
+  channel_sender(connection& endpoint, am_id id, std::size_t max_message_size);
   ~channel_sender() override;
 
   /// Adds a message of `size` bytes to the batch and gives the place for them, or null if that would
@@ -82,9 +82,9 @@ class channel_sender final : job {
   std::byte* write_ = nullptr;  // Null unless a batch is open.
   std::byte* limit_ = nullptr;
   std::size_t max_message_size_;
-  endpoint_state& endpoint_;
+  connection& endpoint_;
   const am_id id_;
-  std::unique_ptr<parcel> batch_;
+  std::unique_ptr<owned_send> batch_;
   std::uint32_t sequence_ = 0;
   std::size_t peer_window_ = 0;  // Zero until the peer has opened the channel.
   bool asked_ = false;

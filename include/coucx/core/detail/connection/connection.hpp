@@ -24,10 +24,10 @@ namespace detail {
 
 /// A connection. It fails in two steps: `fail` may be called anywhere and only records the reason;
 /// `tear_down` then runs outside UCX and ends whatever is in flight.
-class endpoint_state final : public am_origin {
+class connection final : public am_origin {
  public:
-  endpoint_state(worker_state& parent, bool coucx_peer, std::string peer_name);
-  ~endpoint_state() override;
+  connection(worker_state& parent, bool coucx_peer, std::string peer_name);
+  ~connection() override;
 
   /// Creates UCX's endpoint, adding the error handling to `params`.
   void open(ucp_ep_params_t& params);
@@ -42,15 +42,17 @@ class endpoint_state final : public am_origin {
   void fail(status why) noexcept;
   void tear_down() noexcept;
   void abort() noexcept override;
-  void strand(region::pin memory) noexcept override { worker->strand(std::move(memory)); }
+  void keep_registration(region::pin memory) noexcept override {
+    worker->keep_registration(std::move(memory));
+  }
   void drop_handle() noexcept;
   void discard_inbox() noexcept;
   task<status> flush();
   task<status> close();
 
-  [[nodiscard]] flow& outgoing(lane which) noexcept { return flows_[static_cast<std::size_t>(which)]; }
+  [[nodiscard]] flow& outgoing(family which) noexcept { return flows_[static_cast<std::size_t>(which)]; }
   /// Returns credit for what the user has taken.
-  [[gnu::always_inline]] void consumed(lane which, std::int64_t cost) noexcept {
+  [[gnu::always_inline]] void consumed(family which, std::int64_t cost) noexcept {
     if (const auto credit = incoming(which).consumed(cost); credit != 0) [[unlikely]]
       return_credit(which, credit);
   }
@@ -66,7 +68,7 @@ class endpoint_state final : public am_origin {
   /// Sends `bytes`, which `carrier` must keep alive, and takes that over if UCX is not done with them at
   /// once. Safe inside UCX's handler.
   [[gnu::always_inline]] void post(am_id id, const_buffer header, const_buffer bytes,
-                                   std::unique_ptr<parcel>& carrier,
+                                   std::unique_ptr<owned_send>& carrier,
                                    std::uint32_t flags = UCP_AM_SEND_FLAG_EAGER) noexcept {
     if (native == nullptr) [[unlikely]]
       return;
@@ -111,12 +113,12 @@ class endpoint_state final : public am_origin {
     std::size_t size = 0;
     void* data = ucp_stream_recv_data_nb(native, &size);
     if (!UCS_PTR_IS_PTR(data)) return false;
-    if (!incoming(lane::stream).arrived(static_cast<std::int64_t>(size), cap())) [[unlikely]]
+    if (!incoming(family::stream).arrived(static_cast<std::int64_t>(size), cap())) [[unlikely]]
       fail(errc::overflow);
     const bool used = use({data, size});
     if (!used) queue_stream_piece({data, size});
     ucp_stream_data_release(native, data);
-    consumed(lane::stream, used ? static_cast<std::int64_t>(size) : stream.take_consumed());
+    consumed(family::stream, used ? static_cast<std::int64_t>(size) : stream.take_consumed());
     return true;
   }
   bool take_stream_piece() noexcept {
@@ -124,7 +126,7 @@ class endpoint_state final : public am_origin {
   }
   [[gnu::always_inline]] void am_taken(const inbound& message) noexcept override {
     count_received(message.size);
-    consumed(lane::am, message_cost(message.size, message.header().size()));
+    consumed(family::am, message_cost(message.size, message.header().size()));
     if (torn_down_ && !worker_pin) [[unlikely]]
       loop->post(settle_);
   }
@@ -162,7 +164,7 @@ class endpoint_state final : public am_origin {
   std::uint32_t last_call = 0;
 
  private:
-  [[nodiscard]] window& incoming(lane which) noexcept { return windows_[static_cast<std::size_t>(which)]; }
+  [[nodiscard]] window& incoming(family which) noexcept { return windows_[static_cast<std::size_t>(which)]; }
   /// The most unread data on one lane. A coucx peer stays well below it.
   [[nodiscard]] std::int64_t cap() const noexcept {
     return static_cast<std::int64_t>(context->options.receive_limit / 2);
@@ -172,20 +174,20 @@ class endpoint_state final : public am_origin {
     return index < sinks_.size() ? sinks_[index].get() : nullptr;
   }
   [[gnu::always_inline]] void enqueue(am_queue& into, ref<inbound> message) noexcept {
-    window& unread = message->id <= max_am_id ? incoming(lane::am) : unopened_channels_;
+    window& unread = message->id <= max_am_id ? incoming(family::am) : unopened_channels_;
     if (!unread.arrived(message_cost(message->size, message->header().size()), cap())) [[unlikely]]
       fail(errc::overflow);
     into.push(std::move(message));
   }
   am_queue& add_queue(am_id id);
   void queue_stream_piece(const const_buffer& piece) noexcept;
-  void return_credit(lane which, std::uint64_t credit) noexcept;
+  void return_credit(family which, std::uint64_t credit) noexcept;
   void restrict_features(feature allowed) noexcept;
   void learn_transports();
   void on_control(const_buffer header, const_buffer payload) noexcept;
   void serve(const control& request, const_buffer payload) noexcept;
   void on_answer(const control& answer, const_buffer payload) noexcept;
-  void on_lifeline_cut();
+  void on_peer_gone();
   void settle();
   void say_goodbye() noexcept;
   void close_native() noexcept;
@@ -193,32 +195,30 @@ class endpoint_state final : public am_origin {
   task<status> take_turns(std::vector<semaphore::permit>& turns);
   [[nodiscard]] bool has_unread() const noexcept;
 
-  std::array<flow, lane_count> flows_;
-  std::array<window, lane_count> windows_;
+  std::array<flow, family_count> flows_;
+  std::array<window, family_count> windows_;
   window unopened_channels_;
   am_inbox inbox_;
   std::vector<ref<am_sink>> sinks_;
-  std::unique_ptr<lifeline> lifeline_;
+  std::unique_ptr<peer_monitor> monitor_;
   feature features_ = feature::all;
   bool greeting_sent_ = false;
   bool greeted_ = false;
   bool close_sent_ = false;
   bool close_received_ = false;
   bool torn_down_ = false;
-  member_job<endpoint_state, &endpoint_state::settle> settle_{*this};
-  member_job<endpoint_state, &endpoint_state::on_lifeline_cut> cut_{*this};
+  member_job<connection, &connection::settle> settle_{*this};
+  member_job<connection, &connection::on_peer_gone> peer_gone_{*this};
 };
 
 /// Base of the operations on an endpoint.
 template <class Derived, class T = void, class Base = request>
 class endpoint_op : public basic_op<Derived, T, Base> {
  public:
-  explicit endpoint_op(endpoint_state* endpoint) noexcept : basic_op<Derived, T, Base>(endpoint) {}
+  explicit endpoint_op(connection* endpoint) noexcept : basic_op<Derived, T, Base>(endpoint) {}
 
  protected:
-  [[nodiscard]] endpoint_state& endpoint() const noexcept {
-    return static_cast<endpoint_state&>(*this->owner_);
-  }
+  [[nodiscard]] connection& endpoint() const noexcept { return static_cast<connection&>(*this->owner_); }
 };
 
 }  // namespace detail

@@ -12,14 +12,15 @@ namespace coucx::detail {
 /// It watches the bootstrap socket, or the peer's process. The only thing ever written to the socket
 /// after the handshake is one byte that confirms a close: unlike a message, it cannot be lost in a
 /// full queue when the confirming side exits.
-class lifeline final : public resident, watcher, job {
+class peer_monitor final : public resident, watcher, job {
  public:
-  /// `on_cut` is posted when the peer has gone or has confirmed a close.
-  [[nodiscard]] static std::unique_ptr<lifeline> over_socket(reactor& loop, descriptor socket, job& on_cut);
+  /// `on_gone` is posted when the peer has gone or has confirmed a close.
+  [[nodiscard]] static std::unique_ptr<peer_monitor> over_socket(reactor& loop, descriptor socket,
+                                                                 job& on_gone);
   /// Gives null if the process cannot be watched from here.
-  [[nodiscard]] static std::unique_ptr<lifeline> to_process(reactor& loop, process_id peer, job& on_cut);
+  [[nodiscard]] static std::unique_ptr<peer_monitor> to_process(reactor& loop, process_id peer, job& on_gone);
 
-  ~lifeline() override { unwatch(); }
+  ~peer_monitor() override { unwatch(); }
 
   [[nodiscard]] bool close_confirmed() noexcept;
   void confirm_close() noexcept;
@@ -29,10 +30,10 @@ class lifeline final : public resident, watcher, job {
   ///
   /// UCX maps our shared-memory queues lazily, by descriptor number. If the worker went at once, a peer
   /// that is slow or stopped could later write through a number that another connection has reused.
-  static void outlast(std::unique_ptr<lifeline> line, ref<requester> worker) noexcept;
+  static void outlast(std::unique_ptr<peer_monitor> line, ref<requester> worker) noexcept;
 
  private:
-  lifeline(reactor& loop, descriptor fd, bool is_socket, job& on_cut);
+  peer_monitor(reactor& loop, descriptor fd, bool is_socket, job& on_gone);
   void on_ready() noexcept override { loop_.post(*this); }
   void run() override;
   void read() noexcept;
@@ -40,9 +41,9 @@ class lifeline final : public resident, watcher, job {
   reactor& loop_;
   descriptor fd_;
   bool is_socket_;
-  bool cut_ = false;
+  bool peer_gone_ = false;
   bool confirmed_ = false;
-  job* on_cut_;
+  job* on_gone_;
   ref<requester> worker_;
 };
 

@@ -11,7 +11,7 @@
 
 namespace coucx::detail {
 
-class endpoint_state;
+class connection;
 
 /// Tells a listener that its client is coucx. It reads "coucx\0\0\1" in memory.
 inline constexpr std::uint64_t coucx_client_id = 0x0100'0078'6375'6f63;
@@ -41,7 +41,9 @@ class worker_state final : public am_origin, public source {
   void drain() noexcept;
   status explain(ucs_status_t code) noexcept override;
   void abort() noexcept override;
-  void strand(region::pin memory) noexcept override { stranded_.push_back(std::move(memory)); }
+  void keep_registration(region::pin memory) noexcept override {
+    kept_registrations_.push_back(std::move(memory));
+  }
   void am_taken(const inbound& message) noexcept override;
 
   /// Stops the worker for good. UCX touches memory only while it is polled, so that frees every buffer,
@@ -55,18 +57,18 @@ class worker_state final : public am_origin, public source {
   void check_compatible(const address& peer) const;
 
   /// Gives the endpoint that `peer` has already opened to us, or else a new one.
-  [[nodiscard]] ref<endpoint_state> endpoint_to(const address& peer);
+  [[nodiscard]] ref<connection> endpoint_to(const address& peer);
   /// Gives a new endpoint.
-  [[nodiscard]] ref<endpoint_state> new_endpoint_to(const address& peer);
+  [[nodiscard]] ref<connection> new_endpoint_to(const address& peer);
   /// Gives the counterpart of the endpoint that was `peer`'s `ordinal`th to us.
-  [[nodiscard]] ref<endpoint_state> endpoint_paired_with(const address& peer, std::uint64_t ordinal);
+  [[nodiscard]] ref<connection> endpoint_paired_with(const address& peer, std::uint64_t ordinal);
 
-  void enrol(endpoint_state& endpoint);
-  void strike_off(const endpoint_state& endpoint) noexcept;
+  void add(connection& endpoint);
+  void remove(const connection& endpoint) noexcept;
   /// Lets go of an ended endpoint that nobody claimed.
-  void forget_spare(const endpoint_state& endpoint) noexcept;
+  void forget_unclaimed(const connection& endpoint) noexcept;
 
-  [[nodiscard]] std::vector<ref<endpoint_state>> endpoints() const;
+  [[nodiscard]] std::vector<ref<connection>> endpoints() const;
   /// The receives that wait on the worker itself.
   void list_waits(std::vector<std::string_view>& names) const;
 
@@ -78,8 +80,8 @@ class worker_state final : public am_origin, public source {
   ucp_worker_h native = nullptr;
   const bool one_peer;
   const bool receives_tags;
-  endpoint_state* sole = nullptr;        // The endpoint of a worker for one peer, until that has ended.
-  endpoint_state* tag_sender = nullptr;  // `sole`, until that fails, if tags can be received.
+  connection* sole = nullptr;        // The endpoint of a worker for one peer, until that has ended.
+  connection* tag_sender = nullptr;  // `sole`, until that fails, if tags can be received.
   std::size_t max_am_header = 0;
   bool uses_rdma = false;
   bool starved = false;    // UCX has failed to allocate receive buffers.
@@ -96,7 +98,7 @@ class worker_state final : public am_origin, public source {
   /// and make any that we lack, so that one more on either side does not shift every later pair.
   struct pairing {
     std::uint64_t next_ordinal = 0;
-    std::map<std::uint64_t, ref<endpoint_state>> spares;  // Opened by the peer and not yet claimed.
+    std::map<std::uint64_t, ref<connection>> unclaimed;  // Opened by the peer and not yet claimed.
   };
 
   bool arm() noexcept override;
@@ -117,19 +119,19 @@ class worker_state final : public am_origin, public source {
   [[nodiscard]] std::vector<std::byte> query_address(std::uint32_t flags) const;
   void drain_streams() noexcept;
   void discard_unmatched_tags() noexcept;
-  void make_spares_up_to(const address& peer, std::uint64_t ordinal);
-  [[nodiscard]] ref<endpoint_state> create_endpoint(const address& peer);
-  [[nodiscard]] ref<endpoint_state> claim(ref<endpoint_state> endpoint);
+  void make_endpoints_up_to(const address& peer, std::uint64_t ordinal);
+  [[nodiscard]] ref<connection> create_endpoint(const address& peer);
+  [[nodiscard]] ref<connection> claim(ref<connection> endpoint);
 
   static ucs_status_t on_active_message(void* to, const void* header, std::size_t header_size, void* data,
                                         std::size_t size, const ucp_am_recv_param_t* param) noexcept;
   static ucs_status_t on_any_message(void* to, const void* header, std::size_t header_size, void* data,
                                      std::size_t size, const ucp_am_recv_param_t* param) noexcept;
-  ucs_status_t deliver(endpoint_state* sender, const arrival& message) noexcept;
-  [[nodiscard]] endpoint_state* sender_of(const arrival& message) noexcept;
+  ucs_status_t deliver(connection* sender, const arrival& message) noexcept;
+  [[nodiscard]] connection* sender_of(const arrival& message) noexcept;
   bool receive_unnamed(const arrival& message);
   /// Passes on what the peer sent before we had an endpoint to it.
-  void hand_over_unnamed(endpoint_state& endpoint);
+  void hand_over_unnamed(connection& endpoint);
   void drop_unnamed(status why) noexcept;
 
   std::shared_ptr<reactor> driver_;
@@ -141,10 +143,10 @@ class worker_state final : public am_origin, public source {
   bool halting_ = false;
   worker_profile profile_;
   address address_;
-  std::unordered_map<ucp_ep_h, endpoint_state*> endpoints_;
+  std::unordered_map<ucp_ep_h, connection*> endpoints_;
   std::unordered_map<std::uint64_t, pairing> pairings_;
   am_inbox inbox_;
-  std::vector<region::pin> stranded_;
+  std::vector<region::pin> kept_registrations_;
   std::int64_t unnamed_cost_ = 0;
   std::array<route, am_id_count> routes_;
 };

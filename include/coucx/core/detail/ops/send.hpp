@@ -22,9 +22,9 @@ struct envelope {
   std::size_t header_size = 0;
 };
 
-[[nodiscard]] constexpr lane lane_of(send_kind kind) noexcept {
-  if (kind == send_kind::stream) return lane::stream;
-  return kind == send_kind::am ? lane::am : lane::tag;
+[[nodiscard]] constexpr family family_of(send_kind kind) noexcept {
+  if (kind == send_kind::stream) return family::stream;
+  return kind == send_kind::am ? family::am : family::tag;
 }
 
 [[nodiscard]] constexpr std::string_view name_of(send_kind kind) noexcept {
@@ -37,19 +37,19 @@ struct envelope {
   return message_cost(size, kind == send_kind::am ? to.header_size : 0);
 }
 
-[[nodiscard]] inline status check_envelope(const endpoint_state& endpoint, const envelope& to) noexcept {
+[[nodiscard]] inline status check_envelope(const connection& endpoint, const envelope& to) noexcept {
   if (to.tag_or_id > max_am_id) return errc::invalid_argument;
   // UCX does not enforce this limit: it aborts, or corrupts the heap.
   return to.header_size <= endpoint.worker->max_am_header ? status() : errc::header_too_large;
 }
 
 /// The most stream data that may go in one call now. There must be some credit.
-[[nodiscard]] inline std::size_t stream_room(const endpoint_state& endpoint, const flow& credit) noexcept {
+[[nodiscard]] inline std::size_t stream_room(const connection& endpoint, const flow& credit) noexcept {
   return std::min(static_cast<std::size_t>(credit.credit()), endpoint.stream_part);
 }
 
 /// `count` is in bytes, or in elements of the datatype that `param` names.
-[[gnu::always_inline]] inline ucs_status_ptr_t submit(send_kind kind, const endpoint_state& endpoint,
+[[gnu::always_inline]] inline ucs_status_ptr_t submit(send_kind kind, const connection& endpoint,
                                                       const envelope& to, const void* data, std::size_t count,
                                                       ucp_request_param_t& param) noexcept {
   switch (kind) {
@@ -95,14 +95,14 @@ class iov_list {
 };
 
 /// The general send: it reports errors, waits for credit, and takes several pieces.
-task<status> send_pieces(send_kind kind, endpoint_state& endpoint, const envelope& to,
+task<status> send_pieces(send_kind kind, connection& endpoint, const envelope& to,
                          std::span<const const_buffer> pieces);
 
 /// A send that has to wait: for the request that UCX has `returned`, or else through send_pieces().
 class waiting_send final : public endpoint_op<waiting_send> {
  public:
-  waiting_send(send_kind kind, endpoint_state* endpoint, const envelope& to,
-               std::span<const const_buffer> pieces, ucs_status_ptr_t returned = nullptr) noexcept
+  waiting_send(send_kind kind, connection* endpoint, const envelope& to, std::span<const const_buffer> pieces,
+               ucs_status_ptr_t returned = nullptr) noexcept
       : endpoint_op(endpoint), kind_(kind), to_(to), pieces_(pieces), returned_(returned) {}
 
   void begin() {
@@ -126,16 +126,16 @@ class waiting_send final : public endpoint_op<waiting_send> {
 template <send_kind Kind>
 class send_op final : public quick_op<send_op<Kind>, waiting_send> {
  public:
-  send_op(endpoint_state* endpoint, const envelope& to, const const_buffer& data) noexcept
+  send_op(connection* endpoint, const envelope& to, const const_buffer& data) noexcept
       : endpoint_(endpoint), to_{to.tag_or_id, to.header, to.header_size}, data_(data) {}
   send_op(send_op&& other) noexcept : send_op(other.endpoint_, other.to_, other.data_) {}
 
   [[gnu::always_inline]] bool attempt() noexcept {
     if (endpoint_ == nullptr) [[unlikely]]
       return false;
-    endpoint_state& endpoint = *endpoint_;
+    connection& endpoint = *endpoint_;
     endpoint.check_thread();
-    flow& credit = endpoint.outgoing(lane_of(Kind));
+    flow& credit = endpoint.outgoing(family_of(Kind));
     if (!credit.open() || !acceptable(endpoint, credit)) [[unlikely]]
       return false;
     ucp_request_param_t param;
@@ -159,13 +159,13 @@ class send_op final : public quick_op<send_op<Kind>, waiting_send> {
   [[nodiscard]] std::ptrdiff_t weight() const noexcept { return transfer_weight(data_.size()); }
 
  private:
-  [[nodiscard]] bool acceptable(const endpoint_state& endpoint, const flow& credit) const noexcept {
+  [[nodiscard]] bool acceptable(const connection& endpoint, const flow& credit) const noexcept {
     if constexpr (Kind == send_kind::stream) return data_.size() - 1 < stream_room(endpoint, credit);
     return endpoint.takes_as_is(data_.size()) &&
            (Kind != send_kind::am || check_envelope(endpoint, to_).ok());
   }
 
-  endpoint_state* endpoint_;
+  connection* endpoint_;
   envelope to_;
   const_buffer data_;
   ucs_status_ptr_t returned_ = nullptr;

@@ -7,7 +7,7 @@ namespace coucx::detail {
 
 class waiting_stream_recv final : public endpoint_op<waiting_stream_recv, std::size_t, stream_waiter> {
  public:
-  waiting_stream_recv(endpoint_state* endpoint, mutable_buffer buffer, bool exactly) noexcept
+  waiting_stream_recv(connection* endpoint, mutable_buffer buffer, bool exactly) noexcept
       : endpoint_op(endpoint) {
     into = buffer;
     wanted = exactly ? buffer.size() : std::min<std::size_t>(buffer.size(), 1);
@@ -32,7 +32,7 @@ class waiting_stream_recv final : public endpoint_op<waiting_stream_recv, std::s
 
 class stream_recv_op final : public quick_op<stream_recv_op, waiting_stream_recv> {
  public:
-  stream_recv_op(endpoint_state* endpoint, const mutable_buffer& into, bool exactly) noexcept
+  stream_recv_op(connection* endpoint, const mutable_buffer& into, bool exactly) noexcept
       : endpoint_(endpoint), into_(into), exactly_(exactly) {}
 
   [[gnu::always_inline]] bool attempt() noexcept {
@@ -41,7 +41,7 @@ class stream_recv_op final : public quick_op<stream_recv_op, waiting_stream_recv
     endpoint_->check_thread();
     if (endpoint_->stream.try_fill(into_)) {
       filled_ = into_.size();
-      endpoint_->consumed(lane::stream, endpoint_->stream.take_consumed());
+      endpoint_->consumed(family::stream, endpoint_->stream.take_consumed());
     } else if (!take_from_ucx()) {
       return false;
     }
@@ -57,12 +57,12 @@ class stream_recv_op final : public quick_op<stream_recv_op, waiting_stream_recv
   /// Lingers for the next piece, and tells whether that alone has served the receive.
   bool take_from_ucx() noexcept;
 
-  endpoint_state* endpoint_;
+  connection* endpoint_;
   mutable_buffer into_;
   std::size_t filled_ = 0;
   bool exactly_;
 };
 
-task<std::size_t> stream_recv_pieces(ref<endpoint_state> endpoint, std::span<const mutable_buffer> pieces);
+task<std::size_t> stream_recv_pieces(ref<connection> endpoint, std::span<const mutable_buffer> pieces);
 
 }  // namespace coucx::detail

@@ -15,10 +15,10 @@ concept atomic_operand = std::integral<T> && (sizeof(T) == 4 || sizeof(T) == 8);
 namespace detail {
 
 /// Ends once the peer has served every access that was sent before.
-task<status> await_served(endpoint_state& endpoint);
+task<status> await_served(connection& endpoint);
 
 /// Why `what`, a put, get or atomic, must not go ahead.
-[[nodiscard, gnu::always_inline]] inline status check_access(const endpoint_state& through,
+[[nodiscard, gnu::always_inline]] inline status check_access(const connection& through,
                                                              const remote_region* target,
                                                              const control& what) noexcept {
   if (target == nullptr) return errc::invalid_handle;
@@ -27,7 +27,7 @@ task<status> await_served(endpoint_state& endpoint);
   return obstacle.failed() ? obstacle : what.check(target->bounds);
 }
 
-[[gnu::always_inline]] inline void count_access(endpoint_state& through, const control& what) noexcept {
+[[gnu::always_inline]] inline void count_access(connection& through, const control& what) noexcept {
   const std::size_t size = what.kind == control::type::atomic ? what.size : what.second;
   what.kind == control::type::get ? through.count_received(size) : through.count_sent(size);
 }
@@ -56,8 +56,8 @@ task<status> await_served(endpoint_state& endpoint);
 /// An access on any path. A small served one waits for its answer here, as a transfer in flight.
 class remote_access : public request, protected served_call {
  public:
-  remote_access(endpoint_state* endpoint, remote_region* target, const control& what,
-                const const_buffer& from, const mutable_buffer& room) noexcept
+  remote_access(connection* endpoint, remote_region* target, const control& what, const const_buffer& from,
+                const mutable_buffer& room) noexcept
       : request(endpoint), served_call(room), target_(target), what_(what), from_(from) {}
   remote_access(remote_access&&) = default;
   ~remote_access() override {
@@ -99,7 +99,7 @@ class access_op : public quick_op<Derived, waiting_access<Result>> {
     const control what = self().what();
     if (endpoint_ == nullptr) [[unlikely]]
       return false;
-    endpoint_state& endpoint = *endpoint_;
+    connection& endpoint = *endpoint_;
     endpoint.check_thread();
     if (check_access(endpoint, target_, what).failed() || !target_->mapping ||
         access_mapped(*target_, what, self().from(), self().into(), old_value_).failed()) [[unlikely]]
@@ -120,11 +120,11 @@ class access_op : public quick_op<Derived, waiting_access<Result>> {
 
  private:
   friend Derived;
-  access_op(endpoint_state* endpoint, const remote_memory& target) noexcept
+  access_op(connection* endpoint, const remote_memory& target) noexcept
       : endpoint_(endpoint), target_(target.state()) {}
   const Derived& self() const noexcept { return static_cast<const Derived&>(*this); }
 
-  endpoint_state* endpoint_;
+  connection* endpoint_;
   remote_region* target_;
   std::uint64_t old_value_ = 0;
 };
@@ -135,8 +135,7 @@ class rma_op final : public access_op<rma_op<Buffer>, void> {
   static constexpr bool is_put = std::is_same_v<Buffer, const_buffer>;
 
  public:
-  rma_op(endpoint_state* endpoint, const Buffer& local, const remote_memory& target,
-         std::size_t offset) noexcept
+  rma_op(connection* endpoint, const Buffer& local, const remote_memory& target, std::size_t offset) noexcept
       : access_op<rma_op, void>(endpoint, target), local_(local), offset_(offset) {}
 
   [[nodiscard]] control what() const noexcept {
@@ -163,7 +162,7 @@ class atomic_op final : public access_op<atomic_op<Kind, T, Result>, Result> {
   using bits = std::conditional_t<sizeof(T) == 4, std::uint32_t, std::uint64_t>;
 
  public:
-  atomic_op(endpoint_state* endpoint, const remote_memory& target, std::size_t offset, T operand,
+  atomic_op(connection* endpoint, const remote_memory& target, std::size_t offset, T operand,
             T comparand = 0) noexcept
       : access_op<atomic_op, Result>(endpoint, target),
         offset_(offset),

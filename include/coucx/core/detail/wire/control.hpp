@@ -24,8 +24,8 @@ inline constexpr unsigned channel_count = 64;
 inline constexpr am_id am_id_count = first_channel_am_id + channel_count;
 
 /// The flows of an endpoint.
-enum class lane : std::uint8_t { tag, stream, am, rma };
-inline constexpr std::size_t lane_count = 4;
+enum class family : std::uint8_t { tag, stream, am, rma };
+inline constexpr std::size_t family_count = 4;
 
 enum class atomic_kind : std::uint8_t { add, bit_and, bit_or, bit_xor, swap, compare_swap };
 

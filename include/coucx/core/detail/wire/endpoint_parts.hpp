@@ -38,12 +38,12 @@ class am_sink : public counted {
 };
 
 /// A message that nobody awaits. It owns its bytes, and deletes itself once they are sent.
-class parcel : public transfer, public recycled {
+class owned_send : public transfer, public recycled {
  public:
   static constexpr std::size_t max_header = 64;
 
-  parcel() : transfer(nullptr) {}
-  ~parcel() override = default;
+  owned_send() : transfer(nullptr) {}
+  ~owned_send() override = default;
   void done(status /*outcome*/) noexcept override {
     owner_->queued_control -= control_cost_;
     delete this;
@@ -52,7 +52,7 @@ class parcel : public transfer, public recycled {
   block payload;
 
  private:
-  friend class endpoint_state;
+  friend class connection;
   std::int64_t control_cost_ = 0;
   std::array<std::byte, max_header> header_;
 };

@@ -75,7 +75,7 @@ class requester : public counted {
   virtual void abort() noexcept = 0;
 
   /// Keeps a registration for as long as UCX's worker, which may yet clean up an abandoned request.
-  virtual void strand(region::pin memory) noexcept = 0;
+  virtual void keep_registration(region::pin memory) noexcept = 0;
 
   /// Has the worker polled.
   void touch() const noexcept {
@@ -104,7 +104,7 @@ class requester : public counted {
   }
 
   /// Hands transfers that own their memory to `heir`, and tells whether the rest leave the user's alone.
-  bool bequeath(requester& heir) noexcept;
+  bool hand_transfers_to(requester& heir) noexcept;
   void abandon_transfers() noexcept;
   /// Adds the name of each transfer that is being awaited.
   void list_transfers(std::vector<std::string_view>& names) const;
