@@ -1,4 +1,5 @@
 #include "coucx/core/address.hpp"
+#include "coucx/core/detail/wire/sealed.hpp"
 
 namespace coucx {
 

@@ -2,29 +2,6 @@
 
 namespace coucx {
 
-void detail::waiting_am_recv::begin() {
-  if (!has_owner()) return;
-  if (id_ > max_am_id || !includes(owner_->context->options.features, feature::am)) [[unlikely]] {
-    status_ = id_ > max_am_id ? errc::invalid_argument : errc::feature_disabled;
-    return;
-  }
-  status obstacle = owner_->state;
-  if (obstacle.ok() || owner_->inbox_readable) [[likely]] {
-    if (any_sender_) {
-      auto& worker = static_cast<worker_state&>(*owner_);
-      worker.hub(id_).receive(*this);
-      if (pending() && obstacle.ok()) obstacle = std::exchange(worker.unnamed_failure, {});
-    } else {
-      static_cast<connection&>(*owner_).queue(id_).receive(*this);
-    }
-  }
-  if (pending() && obstacle.failed()) finish(obstacle);
-}
-
-bool detail::am_recv_op::linger(const am_queue& queue) noexcept {
-  return endpoint_->worker->linger([&queue] { return queue.has_unclaimed(); });
-}
-
 task<> am_message::fetch(mutable_buffer into) { co_await fetch(std::span(&into, 1)); }
 
 task<> am_message::fetch(std::span<const mutable_buffer> pieces) {

@@ -6,7 +6,7 @@
 
 #include "core/ucx/option_tables.hpp"
 #include "core/ucx/version.hpp"
-#include "coucx/core/detail/wire/transfer.hpp"
+#include "coucx/core/detail/ucx/status.hpp"
 
 namespace coucx {
 namespace {

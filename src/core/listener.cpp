@@ -3,6 +3,7 @@
 #include <deque>
 
 #include "coucx/io/timer.hpp"
+#include "io/tcp_socket.hpp"
 
 namespace coucx {
 namespace detail {

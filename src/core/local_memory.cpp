@@ -1,6 +1,7 @@
 #include "coucx/core/local_memory.hpp"
 
-#include "coucx/core/detail/wire/transfer.hpp"
+#include "coucx/core/detail/ucx/status.hpp"
+#include "coucx/core/detail/wire/sealed.hpp"
 
 namespace coucx {
 
@@ -36,33 +37,6 @@ std::vector<std::byte> memory_descriptor::serialise() const {
   detail::wire_writer writer(detail::magic::memory);
   writer.put(extent_.address).put(extent_.size).put(extent_.rights).put(extent_.type);
   return writer.put(segment_).put_bytes(rkey_).seal();
-}
-
-detail::region::~region() {
-  if (native != nullptr && !context->origin.inherited()) ucp_mem_unmap(context->native, native);
-}
-
-ucs_status_t detail::region::map(const_buffer memory, bool allocate) noexcept {
-  ucp_mem_map_params_t params{};
-  params.field_mask = UCP_MEM_MAP_PARAM_FIELD_ADDRESS | UCP_MEM_MAP_PARAM_FIELD_LENGTH |
-                      UCP_MEM_MAP_PARAM_FIELD_FLAGS | UCP_MEM_MAP_PARAM_FIELD_PROT |
-                      UCP_MEM_MAP_PARAM_FIELD_MEMORY_TYPE;
-  params.address = const_cast<std::byte*>(memory.data());
-  params.length = memory.size();
-  params.flags = allocate ? UCP_MEM_MAP_ALLOCATE : 0;
-  params.memory_type = to_native(memory.type());
-  params.prot = UCP_MEM_MAP_PROT_LOCAL_READ | UCP_MEM_MAP_PROT_LOCAL_WRITE;
-  // A rendezvous reads and writes through the registration, so one that peers never learn of allows both.
-  if (rights != access::write) params.prot |= UCP_MEM_MAP_PROT_REMOTE_READ;
-  if (rights != access::read) params.prot |= UCP_MEM_MAP_PROT_REMOTE_WRITE;
-  return ucp_mem_map(context->native, &params, &native);
-}
-
-detail::region::pin detail::region::for_transfer(context_state& owner, const_buffer bytes) noexcept {
-  std::unique_ptr<region> made(new (std::nothrow) region(owner.shared_from_this(), 0));
-  if (!made || made->map(bytes, false) != UCS_OK) return pin_of(bytes.registration());
-  made->underlying = pin_of(bytes.registration());
-  return pin(made.release());
 }
 
 local_memory::local_memory(const context& ucx, mutable_buffer bytes, access rights)

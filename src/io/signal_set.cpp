@@ -9,7 +9,7 @@
 #include <cerrno>
 #include <mutex>
 
-#include "coucx/io/socket.hpp"
+#include "io/tcp_socket.hpp"
 
 namespace coucx {
 namespace {

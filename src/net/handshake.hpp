@@ -4,7 +4,8 @@
 #include <vector>
 
 #include "coucx/core/detail/connection/connection.hpp"
-#include "coucx/io/socket.hpp"
+#include "coucx/core/detail/wire/sealed.hpp"
+#include "io/tcp_socket.hpp"
 
 namespace coucx::detail {
 

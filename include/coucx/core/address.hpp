@@ -3,29 +3,12 @@
 #include <span>
 #include <vector>
 
-#include "coucx/core/context.hpp"
-#include "coucx/core/detail/wire/sealed.hpp"
+#include "coucx/base/buffer.hpp"
+#include "coucx/core/detail/wire/worker_profile.hpp"
 
 namespace coucx {
 namespace detail {
-
-/// What a worker tells its peers about itself.
-struct worker_profile {
-  std::uint64_t id = 0;  // Zero for a plain UCP peer, of which nothing else is known.
-  process_id process;
-  transport_settings transport;
-  std::uint8_t ucx_major = 0;
-  std::uint8_t ucx_minor = 0;
-  feature features = feature::all;
-  std::uint8_t flags = 0;
-
-  static constexpr std::uint8_t one_peer = 1;
-  static constexpr std::uint8_t shared_fate = 2;
-  [[nodiscard]] bool has(std::uint8_t flag) const noexcept { return (flags & flag) != 0; }
-};
-
 class worker_state;
-
 }  // namespace detail
 
 /// What another worker needs to reach a worker. A plain value: copy it, and send it by any means.

@@ -3,7 +3,7 @@
 #include <optional>
 #include <string>
 
-#include "coucx/core/am.hpp"
+#include "coucx/core/detail/ops/am_recv.hpp"
 #include "coucx/core/tag.hpp"
 #include "coucx/io/event_loop.hpp"
 

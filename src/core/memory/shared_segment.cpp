@@ -7,6 +7,8 @@
 
 #include <string>
 
+#include "coucx/base/error.hpp"
+
 namespace coucx::detail {
 namespace {
 

@@ -1,4 +1,4 @@
-#include "coucx/core/tag.hpp"
+#include "coucx/core/detail/ops/tag_recv.hpp"
 
 #include "coucx/io/timer.hpp"
 

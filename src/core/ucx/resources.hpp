@@ -1,6 +1,6 @@
 #pragma once
 
-#include "coucx/core/context.hpp"
+#include "coucx/core/detail/memory/context_state.hpp"
 
 namespace coucx::detail {
 

@@ -1,11 +1,7 @@
 #include "coucx/core/detail/wire/sealed.hpp"
 
-#include <sys/random.h>
-#include <sys/stat.h>
 #include <ucs/algorithm/crc.h>
-#include <unistd.h>
 
-#include <fstream>
 #include <string>
 #include <utility>
 
@@ -80,26 +76,6 @@ std::vector<std::byte> wire_reader::get_bytes() {
 
 void wire_reader::finish(bool valid) const {
   if (!valid || rest_.size() != 0) reject(kind_, "a field is invalid");
-}
-
-std::uint64_t random_id() {
-  std::uint64_t id = 0;
-  while (id == 0) {
-    if (::getentropy(&id, sizeof(id)) != 0) raise_errno("getentropy");
-  }
-  return id;
-}
-
-process_id process_id::self() {
-  static const checksum host = [] {
-    std::string boot;
-    std::ifstream("/proc/sys/kernel/random/boot_id") >> boot;
-    struct stat pids{};
-    // Without /proc no other process can be reached, so count as a host of our own.
-    if (boot.empty() || ::stat("/proc/self/ns/pid", &pids) != 0) return static_cast<checksum>(random_id());
-    return checksum_of(boot + std::to_string(pids.st_ino));
-  }();
-  return {host, static_cast<std::uint32_t>(::getpid())};
 }
 
 }  // namespace coucx::detail

@@ -10,8 +10,8 @@
 #include "coucx/coro/detail/scheduler.hpp"
 #include "coucx/io/detail/descriptor.hpp"
 #include "coucx/io/detail/mailbox.hpp"
+#include "coucx/io/detail/spinner.hpp"
 #include "coucx/io/detail/timer_queue.hpp"
-#include "coucx/io/spinner.hpp"
 
 namespace coucx::detail {
 

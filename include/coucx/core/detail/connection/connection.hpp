@@ -7,20 +7,9 @@
 #include "coucx/core/detail/connection/worker_state.hpp"
 #include "coucx/core/detail/wire/endpoint_parts.hpp"
 #include "coucx/core/detail/wire/stream_inbox.hpp"
+#include "coucx/core/endpoint_state.hpp"
 
-namespace coucx {
-
-/// What an endpoint has done so far. Channel traffic counts by message, not by batch.
-/// @ingroup handles
-struct endpoint_counters {
-  std::uint64_t messages_sent = 0;      ///< Sends, puts and atomics that were started.
-  std::uint64_t messages_received = 0;  ///< Receives that completed, and gets that were started.
-  std::uint64_t bytes_sent = 0;         ///< The payload of the former.
-  std::uint64_t bytes_received = 0;     ///< The payload of the latter.
-  std::size_t pending_operations = 0;   ///< Operations that are waiting or in flight now.
-};
-
-namespace detail {
+namespace coucx::detail {
 
 /// A connection. It fails in two steps: `fail` may be called anywhere and only records the reason;
 /// `tear_down` then runs outside UCX and ends whatever is in flight.
@@ -221,5 +210,4 @@ class endpoint_op : public basic_op<Derived, T, Base> {
   [[nodiscard]] connection& endpoint() const noexcept { return static_cast<connection&>(*this->owner_); }
 };
 
-}  // namespace detail
-}  // namespace coucx
+}  // namespace coucx::detail

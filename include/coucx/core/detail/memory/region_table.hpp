@@ -5,19 +5,9 @@
 #include <unordered_map>
 
 #include "coucx/base/buffer.hpp"
+#include "coucx/core/rma.hpp"
 
-namespace coucx {
-
-/// What peers may do to a region. Atomics need read_write.
-/// @ingroup memory
-enum class access : std::uint8_t {
-  none = 0,        ///< Nothing: the registration only speeds up local transfers.
-  read = 1,        ///< get
-  write = 2,       ///< put
-  read_write = 3,  ///< get, put and atomics
-};
-
-namespace detail {
+namespace coucx::detail {
 
 /// The rules of remote access, applied both by the requester and by a target that serves it.
 struct extent {
@@ -65,5 +55,4 @@ class region_table {
   std::unordered_map<std::uint64_t, extent> regions_;
 };
 
-}  // namespace detail
-}  // namespace coucx
+}  // namespace coucx::detail

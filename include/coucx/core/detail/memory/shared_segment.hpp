@@ -4,7 +4,7 @@
 #include <cstdint>
 #include <span>
 
-#include "coucx/core/detail/wire/sealed.hpp"
+#include "coucx/core/detail/memory/process_id.hpp"
 #include "coucx/io/detail/descriptor.hpp"
 
 namespace coucx::detail {

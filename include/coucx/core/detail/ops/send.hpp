@@ -5,13 +5,7 @@
 #include "coucx/core/detail/connection/connection.hpp"
 #include "coucx/coro/detail/quick_op.hpp"
 
-namespace coucx {
-
-/// Selects which receive gets a message. All 64 bits are the user's.
-/// @ingroup operations
-using tag_t = std::uint64_t;
-
-namespace detail {
+namespace coucx::detail {
 
 enum class send_kind : std::uint8_t { tag, tag_sync, stream, am };
 
@@ -179,5 +173,4 @@ task<> send_and_release(Send send, Owned owned) {
   co_await running;
 }
 
-}  // namespace detail
-}  // namespace coucx
+}  // namespace coucx::detail

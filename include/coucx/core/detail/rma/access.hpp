@@ -5,14 +5,7 @@
 #include "coucx/core/remote_memory.hpp"
 #include "coucx/coro/detail/quick_op.hpp"
 
-namespace coucx {
-
-/// A 32-bit or 64-bit integer.
-/// @ingroup operations
-template <class T>
-concept atomic_operand = std::integral<T> && (sizeof(T) == 4 || sizeof(T) == 8);
-
-namespace detail {
+namespace coucx::detail {
 
 /// Ends once the peer has served every access that was sent before.
 task<status> await_served(connection& endpoint);
@@ -184,5 +177,4 @@ class atomic_op final : public access_op<atomic_op<Kind, T, Result>, Result> {
   bits comparand_;
 };
 
-}  // namespace detail
-}  // namespace coucx
+}  // namespace coucx::detail

@@ -5,18 +5,9 @@
 #include <optional>
 
 #include "coucx/core/detail/memory/region_table.hpp"
+#include "coucx/core/message_types.hpp"
 
-namespace coucx {
-
-/// Names a kind of active message.
-/// @ingroup operations
-using am_id = unsigned;
-
-/// The highest am_id. coucx uses those above it, with coucx peers only.
-/// @ingroup operations
-inline constexpr am_id max_am_id = 255;
-
-namespace detail {
+namespace coucx::detail {
 
 inline constexpr am_id control_am_id = max_am_id + 1;
 inline constexpr am_id first_channel_am_id = control_am_id + 1;
@@ -107,5 +98,4 @@ template <class T>
 [[nodiscard]] status locate(const control& request, std::size_t payload_size, const extent& target,
                             mutable_buffer& bytes) noexcept;
 
-}  // namespace detail
-}  // namespace coucx
+}  // namespace coucx::detail

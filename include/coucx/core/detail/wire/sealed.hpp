@@ -67,16 +67,4 @@ class wire_reader {
   const_buffer rest_;
 };
 
-/// Never zero.
-[[nodiscard]] std::uint64_t random_id();
-
-/// Names a process. `host` covers the boot and the pid namespace, within which `pid` has a meaning.
-struct process_id {
-  std::uint32_t host = 0;
-  std::uint32_t pid = 0;
-
-  [[nodiscard]] static process_id self();
-  [[nodiscard]] bool is_local() const { return host == self().host; }
-};
-
 }  // namespace coucx::detail

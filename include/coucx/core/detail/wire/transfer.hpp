@@ -5,7 +5,8 @@
 #include <string>
 
 #include "coucx/base/detail/ref.hpp"
-#include "coucx/core/local_memory.hpp"
+#include "coucx/core/detail/memory/region.hpp"
+#include "coucx/core/detail/ucx/status.hpp"
 #include "coucx/coro/operation.hpp"
 #include "coucx/io/detail/reactor.hpp"
 
@@ -124,11 +125,5 @@ class requester : public counted {
   [[noreturn]] static void wrong_thread() noexcept;
   void describe_special(ucp_request_param_t& param, const_buffer bytes) const noexcept;
 };
-
-[[nodiscard]] ucs_memory_type_t to_native(memory_type type) noexcept;
-/// UCX's status as ours. Whatever is not the caller's fault, or a lack of memory, is a lost peer.
-[[nodiscard]] status classify(ucs_status_t code) noexcept;
-/// Throws unless `code` is success.
-void check(ucs_status_t code, std::string_view operation);
 
 }  // namespace coucx::detail

@@ -1,0 +1,57 @@
+#pragma once
+
+#include <ucp/api/ucp.h>
+
+#include <memory>
+#include <string>
+
+#include "coucx/core/config.hpp"
+#include "coucx/core/context_options.hpp"
+#include "coucx/core/detail/memory/region_table.hpp"
+#include "coucx/core/detail/ucx/settings.hpp"
+#include "coucx/io/detail/descriptor.hpp"
+
+namespace coucx::detail {
+
+constexpr bool includes(feature set, feature wanted) noexcept {
+  return (static_cast<unsigned>(set) & static_cast<unsigned>(wanted)) != 0;
+}
+
+class device_copier;
+
+class context_state : public std::enable_shared_from_this<context_state> {
+ public:
+  context_state(config settings, const context_options& chosen);
+  ~context_state();
+
+  /// Copies with the CPU if both sides are host memory, and otherwise through UCX.
+  [[gnu::always_inline]] status copy(const mutable_buffer& to, const const_buffer& from) noexcept {
+    if (!to.on_host() || !from.on_host()) [[unlikely]]
+      return copy_through_ucx(to, from);
+    copy_host(to.data(), from.data(), from.size());
+    return {};
+  }
+  status copy_through_ucx(mutable_buffer to, const_buffer from) noexcept;
+
+  ucp_context_h native = nullptr;
+  const context_options options;
+  const fork_mark origin;
+  transport_settings transport;  // Before a worker's segments are chosen.
+  tcp_segments widest_segments = tcp_segments::as_configured;
+  std::size_t self_registered = SIZE_MAX;  // See least_self_registered().
+  std::string shm_directory;               // Empty unless workers keep their queues in files.
+  region_table regions;
+
+ private:
+  std::mutex copier_mutex_;
+  std::unique_ptr<device_copier> copier_;
+};
+
+/// Joins `pieces` in host memory at `to`.
+[[nodiscard]] status gather(context_state& copier, std::span<const const_buffer> pieces,
+                            std::byte* to) noexcept;
+/// Spreads `from` over `pieces`, seen as one buffer, starting at `offset`. What does not fit is left out.
+[[nodiscard]] status scatter(context_state& copier, const_buffer from, std::span<const mutable_buffer> pieces,
+                             std::size_t offset = 0) noexcept;
+
+}  // namespace coucx::detail

@@ -1,0 +1,55 @@
+#pragma once
+
+#include "coucx/core/am.hpp"
+
+namespace coucx::detail {
+
+class waiting_am_recv final : public basic_op<waiting_am_recv, am_message, am_waiter> {
+ public:
+  waiting_am_recv(connection* endpoint, am_id id, bool with_payload) noexcept : basic_op(endpoint), id_(id) {
+    wants_payload = with_payload;
+  }
+  waiting_am_recv(worker_state* worker, am_id id, bool with_payload) noexcept
+      : basic_op(worker), id_(id), any_sender_(true) {
+    wants_payload = with_payload;
+  }
+
+  void begin();
+  am_message value() noexcept { return {std::move(message), std::move(origin)}; }
+  [[nodiscard]] std::string_view name() const noexcept override { return "am_recv"; }
+
+ private:
+  am_id id_;
+  bool any_sender_ = false;
+};
+
+class am_recv_op final : public quick_op<am_recv_op, waiting_am_recv> {
+ public:
+  am_recv_op(connection* endpoint, am_id id, bool with_payload) noexcept
+      : endpoint_(endpoint), id_(id), with_payload_(with_payload) {}
+
+  [[gnu::always_inline]] bool attempt() noexcept {
+    if (endpoint_ == nullptr || endpoint_->state.failed() || id_ > max_am_id) [[unlikely]]
+      return false;
+    endpoint_->check_thread();
+    am_queue* queue = endpoint_->find_queue(id_);
+    if (queue == nullptr || !(queue->has_unclaimed() || linger(*queue))) return false;
+    taken_.message_ = queue->take(*endpoint_);
+    taken_.origin_ = ref<am_origin>(endpoint_);
+    return true;
+  }
+
+  waiting_am_recv make_full() const noexcept { return {endpoint_, id_, with_payload_}; }
+  [[gnu::always_inline]] am_message value() noexcept { return std::move(taken_); }
+  [[nodiscard]] static constexpr std::ptrdiff_t weight() noexcept { return transfer_weight(0); }
+
+ private:
+  bool linger(const am_queue& queue) noexcept;
+
+  connection* endpoint_;
+  am_message taken_;
+  am_id id_;
+  bool with_payload_;
+};
+
+}  // namespace coucx::detail

@@ -1,0 +1,145 @@
+#pragma once
+
+#include <optional>
+
+#include "coucx/core/detail/ops/send.hpp"
+
+namespace coucx::detail {
+
+/// Which messages a receive or probe wants, and whether it was asked of an endpoint.
+struct tag_query {
+  worker_state* worker;
+  tag_t tag;
+  tag_t mask;
+  bool from_one_peer;
+
+  /// Why nothing can be received, whatever has arrived.
+  [[nodiscard]] status obstacle() const noexcept;
+  [[nodiscard]] std::optional<tag_info> find() const noexcept;
+};
+
+/// Posts a receive. UCX calls back even if it completes inline, since only then does it always report
+/// the size and the tag.
+[[gnu::always_inline]] inline ucs_status_ptr_t post_tag_recv(const tag_query& query, void* start,
+                                                             std::size_t count, ucp_request_param_t& param,
+                                                             ucp_tag_recv_nbx_callback_t callback) noexcept {
+  param.op_attr_mask |= UCP_OP_ATTR_FLAG_NO_IMM_CMPL;
+  param.cb.recv = callback;
+  return ucp_tag_recv_nbx(query.worker->native, start, count, query.tag, query.mask, &param);
+}
+
+/// Counts a message that has left UCX's queue, and returns the sender's credit for it.
+[[gnu::always_inline]] inline void note_tag_from(connection& sender, std::size_t size) noexcept {
+  sender.count_received(size);
+  sender.consumed(family::tag, message_cost(size));
+}
+
+/// Does that for whatever UCX has reported, and fills in `info`.
+inline void note_received(const worker_state& worker, ucs_status_t code, const ucp_tag_recv_info_t& found,
+                          tag_info& info) noexcept {
+  if (code != UCS_OK && code != UCS_ERR_MESSAGE_TRUNCATED) [[unlikely]]
+    return;
+  info = {found.length, found.sender_tag};
+  if (worker.sole != nullptr) note_tag_from(*worker.sole, info.size);
+}
+
+/// A receive in general, or the wait for a request that UCX has `returned`.
+class waiting_tag_recv final : public basic_op<waiting_tag_recv, tag_info, request> {
+ public:
+  waiting_tag_recv(const tag_query& query, const mutable_buffer& into, const iov_list* pieces,
+                   ucs_status_ptr_t returned = nullptr) noexcept
+      : basic_op(query.worker), query_(query), into_(into), pieces_(pieces), returned_(returned) {}
+  waiting_tag_recv(waiting_tag_recv&&) = default;
+  ~waiting_tag_recv() override {
+    if (native_ != nullptr) [[unlikely]] {
+      unpost();
+      withdraw();
+    }
+  }
+
+  void begin() {
+    if (returned_ != nullptr) pin_memory(into_);
+    returned_ != nullptr ? launched(returned_) : post();
+  }
+  void on_received(void* native, ucs_status_t code, const ucp_tag_recv_info_t& found) noexcept;
+  void cancel() noexcept override;
+  [[nodiscard]] tag_info value() const noexcept { return {info_.size, info_.tag}; }
+  [[nodiscard]] std::ptrdiff_t weight() const noexcept { return transfer_weight(info_.size); }
+  [[nodiscard]] std::string_view name() const noexcept override { return "tag_recv"; }
+
+ private:
+  void post();
+  /// Succeeds only while no message has matched.
+  void unpost() noexcept {
+    unposting_ = true;
+    ucp_request_cancel(query_.worker->native, native_);
+  }
+
+  tag_query query_;
+  mutable_buffer into_;
+  const iov_list* pieces_;
+  ucs_status_ptr_t returned_;
+  tag_info info_;
+  bool unposting_ = false;
+};
+
+class tag_recv_op final : public quick_op<tag_recv_op, waiting_tag_recv> {
+ public:
+  tag_recv_op(const tag_query& query, const mutable_buffer& into) noexcept
+      : from_one_peer_(query.from_one_peer),
+        worker_(query.worker),
+        tag_(query.tag),
+        mask_(query.mask),
+        into_(into) {}
+  tag_recv_op(tag_recv_op&& other) noexcept : tag_recv_op(other.query(), other.into_) {}
+
+  [[gnu::always_inline]] bool attempt() noexcept {
+    worker_state* worker = worker_;
+    connection* sender = worker != nullptr ? worker->tag_sender : nullptr;
+    if (sender == nullptr || !worker->takes_as_is(into_.size())) [[unlikely]]
+      return false;
+    worker->check_thread();
+    ucp_request_param_t param;
+    transfer::prepare(param, this);
+    worker->describe_memory(param, into_);
+    void* returned = post_tag_recv(query(), into_.data(), into_.size(), param, on_received);
+    if (code_ != UCS_OK && !settle(returned)) [[unlikely]]
+      return false;
+    ucp_request_free(returned);
+    note_tag_from(*sender, size_);
+    return true;
+  }
+
+  waiting_tag_recv make_full() const noexcept {
+    return {query(), into_, nullptr, posted_ ? returned_ : nullptr};
+  }
+  [[nodiscard]] tag_info value() const noexcept { return {size_, sender_tag_}; }
+  [[nodiscard]] std::ptrdiff_t weight() const noexcept { return transfer_weight(size_); }
+
+ private:
+  [[nodiscard]] tag_query query() const noexcept { return {worker_, tag_, mask_, from_one_peer_}; }
+  /// Lingers, and tells whether the receive has then succeeded. If not, leaves the rest to make_full().
+  bool settle(void* returned) noexcept;
+  static void on_received(void* native, ucs_status_t code, const ucp_tag_recv_info_t* found,
+                          void* pointer) noexcept;
+
+  bool from_one_peer_;
+  bool posted_ = false;
+  ucs_status_t code_ = UCS_INPROGRESS;
+  worker_state* worker_;
+  tag_t tag_;
+  tag_t mask_;
+  mutable_buffer into_;
+  // These are written before they are read. The first two lie apart, or they would be read in one wide load,
+  // which stalls.
+  std::size_t size_;
+  ucs_status_ptr_t returned_;
+  tag_t sender_tag_;
+};
+
+task<tag_info> tag_recv_pieces(tag_query query, std::span<const mutable_buffer> pieces);
+task<tag_info> tag_probe(tag_query query);
+task<tag_message> tag_recv_message(tag_query query);
+[[nodiscard]] std::optional<tag_info> try_tag_probe(const tag_query& query);
+
+}  // namespace coucx::detail

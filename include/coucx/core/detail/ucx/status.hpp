@@ -1,0 +1,17 @@
+#pragma once
+
+#include <ucp/api/ucp.h>
+
+#include <string_view>
+
+#include "coucx/base/buffer.hpp"
+
+namespace coucx::detail {
+
+[[nodiscard]] ucs_memory_type_t to_native(memory_type type) noexcept;
+/// UCX's status as ours. Whatever is not the caller's fault, or a lack of memory, is a lost peer.
+[[nodiscard]] status classify(ucs_status_t code) noexcept;
+/// Throws unless `code` is success.
+void check(ucs_status_t code, std::string_view operation);
+
+}  // namespace coucx::detail

@@ -1,0 +1,26 @@
+#pragma once
+
+#include <cstdint>
+
+#include "coucx/core/context_options.hpp"
+#include "coucx/core/detail/memory/process_id.hpp"
+#include "coucx/core/detail/ucx/settings.hpp"
+
+namespace coucx::detail {
+
+/// What a worker tells its peers about itself.
+struct worker_profile {
+  std::uint64_t id = 0;  // Zero for a plain UCP peer, of which nothing else is known.
+  process_id process;
+  transport_settings transport;
+  std::uint8_t ucx_major = 0;
+  std::uint8_t ucx_minor = 0;
+  feature features = feature::all;
+  std::uint8_t flags = 0;
+
+  static constexpr std::uint8_t one_peer = 1;
+  static constexpr std::uint8_t shared_fate = 2;
+  [[nodiscard]] bool has(std::uint8_t flag) const noexcept { return (flags & flag) != 0; }
+};
+
+}  // namespace coucx::detail
