@@ -16,10 +16,11 @@
 namespace coucx::detail {
 namespace {
 
-class readiness_op final : public basic_op<readiness_op>, watcher {
+class readiness_waiter final : public waiter, watcher {
  public:
-  readiness_op(int fd, std::uint32_t events, std::string_view what) : fd_(fd), events_(events), what_(what) {}
-  void begin() { watch(reactor::current(), fd_, events_); }
+  readiness_waiter(int fd, std::uint32_t events, std::string_view what)
+      : fd_(fd), events_(events), what_(what) {}
+  void begin() override { watch(reactor::current(), fd_, events_); }
   [[nodiscard]] std::string_view name() const noexcept override { return what_; }
 
  private:
@@ -86,7 +87,7 @@ task<std::vector<socket_address>> resolve(std::string host, std::uint16_t port) 
 }
 
 task<> until_ready(int fd, std::uint32_t events, std::string what) {
-  co_await readiness_op(fd, events, what);
+  co_await wait_as<readiness_waiter>(fd, events, std::string_view(what));
 }
 
 task<tcp_socket> tcp_socket::connect(std::string host, std::uint16_t port) {

@@ -1,5 +1,6 @@
 #include "coucx/msg/detail/channel_sender.hpp"
 
+#include "coucx/core/detail/ops/request.hpp"
 #include "coucx/core/detail/ops/send.hpp"
 
 namespace coucx::detail {
@@ -154,7 +155,7 @@ task<status> channel_sender::send_by_rendezvous(std::span<const const_buffer> pi
   if (list.mixes_memory_types()) co_return errc::invalid_argument;
   const const_buffer whole = pieces.size() == 1 ? pieces[0] : const_buffer();
   frame header;
-  ucp_call call(&endpoint_, "channel::send", whole, [&](ucp_request_param_t& param) {
+  auto call = ucp_call(&endpoint_, "channel::send", whole, [&](ucp_request_param_t& param) {
     header = start_large(frame::type::single, size);
     const envelope to{id_, header.bytes().data(), header.bytes().size()};
     if (pieces.size() == 1) return submit(send_kind::am, endpoint_, to, whole.data(), size, param);

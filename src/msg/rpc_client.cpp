@@ -29,11 +29,12 @@ struct pending_call::slow_send {
 };
 
 rpc_client_state::rpc_client_state(endpoint& peer, const rpc_options& options)
-    : endpoint_(&peer.state()),
+    : message_waiter(&peer.state()),
+      endpoint_(&peer.state()),
       calls_(open_call_channel(peer, options)),
       cancellations_(peer, options.channel + 1),
       channel_(*calls_.state()) {
-  listen();
+  begin();
 }
 
 void rpc_client_state::drop_handle() noexcept {
@@ -63,7 +64,7 @@ void rpc_client_state::fail_all(status why) noexcept {
   }
 }
 
-void rpc_client_state::listen() noexcept {
+void rpc_client_state::begin() noexcept {
   status_ = status::pending();
   entry_.enter(scope_, *this);
   channel_.receiver.receive(*this);
@@ -98,7 +99,7 @@ void rpc_client_state::run() {
   while (ended_.ok()) {
     budget_left -= call_weight;
     if (budget_left <= 0 || !(replies.next_batched(data, size) || await_batch(data, size))) [[unlikely]] {
-      listen();
+      begin();
       return;
     }
     deliver(replies.batched(data, size));

@@ -7,7 +7,7 @@
 namespace coucx {
 namespace detail {
 class am_recv_op;
-class waiting_am_recv;
+class am_recv_waiter;
 }  // namespace detail
 
 /// A received active message. Its bytes stay valid for as long as it lives, even after the endpoint has
@@ -70,7 +70,7 @@ class am_message {
 
  private:
   friend class detail::am_recv_op;
-  friend class detail::waiting_am_recv;
+  friend class detail::am_recv_waiter;
   am_message(detail::ref<detail::inbound> message, detail::ref<detail::am_origin> origin) noexcept
       : message_(std::move(message)), origin_(std::move(origin)) {}
 

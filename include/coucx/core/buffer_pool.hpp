@@ -21,7 +21,7 @@ class buffer_pool {
   /// Gives a pooled_buffer of `size` bytes. At the limit it waits, in order, for others to come back.
   /// Fails with errc::message_too_large if it could never fit. Cancelling it is harmless.
   [[nodiscard]] auto acquire(std::size_t size) noexcept {
-    return detail::acquire_buffer_op(state_.get(), size);
+    return detail::wait_as<detail::buffer_waiter>(state_.get(), size);
   }
 
   /// Gives nothing where acquire() would wait.

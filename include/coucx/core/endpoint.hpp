@@ -47,7 +47,7 @@ class endpoint : public tag_receiver<endpoint> {
   /// Sends several buffers as one message.
   template <class = void>
   [[nodiscard]] auto tag_send(std::span<const const_buffer> pieces, tag_t tag) noexcept {
-    return detail::waiting_send(kind::tag, state_.get(), {tag}, pieces);
+    return detail::wait_as<detail::send_waiter>(kind::tag, state_.get(), detail::envelope{tag}, pieces);
   }
   /// Sends `data`, and returns it to its pool afterwards.
   template <class = void>
@@ -71,7 +71,7 @@ class endpoint : public tag_receiver<endpoint> {
   /// Appends several buffers.
   template <class = void>
   [[nodiscard]] auto stream_send(std::span<const const_buffer> pieces) noexcept {
-    return detail::waiting_send(kind::stream, state_.get(), {}, pieces);
+    return detail::wait_as<detail::send_waiter>(kind::stream, state_.get(), detail::envelope{}, pieces);
   }
   /// Appends `data`, and returns it to its pool afterwards.
   template <class = void>
@@ -104,7 +104,8 @@ class endpoint : public tag_receiver<endpoint> {
   /// Sends several buffers as one payload.
   template <class = void>
   [[nodiscard]] auto am_send(am_id id, const_buffer header, std::span<const const_buffer> pieces) noexcept {
-    return detail::waiting_send(kind::am, state_.get(), {id, header.data(), header.size()}, pieces);
+    return detail::wait_as<detail::send_waiter>(kind::am, state_.get(),
+                                                detail::envelope{id, header.data(), header.size()}, pieces);
   }
   /// Sends `payload`, and returns it to its pool afterwards.
   template <class = void>

@@ -35,10 +35,12 @@ class worker : public tag_receiver<worker> {
 
   /// Receives the next active message on `id` from any sender, and gives an am_message.
   /// A receive on the sender's endpoint has priority. Cancelling it is harmless.
-  [[nodiscard]] auto am_recv(am_id id) noexcept { return detail::waiting_am_recv(state_.get(), id, true); }
+  [[nodiscard]] auto am_recv(am_id id) noexcept {
+    return detail::wait_as<detail::am_recv_waiter>(state_.get(), id, true);
+  }
   /// Like am_recv(), but leaves a large payload with the sender, for am_message::fetch().
   [[nodiscard]] auto am_recv_header(am_id id) noexcept {
-    return detail::waiting_am_recv(state_.get(), id, false);
+    return detail::wait_as<detail::am_recv_waiter>(state_.get(), id, false);
   }
 
   /// Does endpoint::flush() for each of its endpoints.

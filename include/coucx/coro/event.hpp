@@ -1,5 +1,6 @@
 #pragma once
 
+#include "coucx/coro/detail/wait_list.hpp"
 #include "coucx/coro/operation.hpp"
 
 namespace coucx {
@@ -7,10 +8,10 @@ namespace coucx {
 /// A flag that coroutines on one thread wait for. Destroying it cancels them.
 /// @ingroup tasks
 class event {
-  class wait_op : public detail::basic_op<wait_op> {
+  class flag_waiter final : public detail::waiter {
    public:
-    explicit wait_op(event& owner) : owner_(&owner) {}
-    void begin() noexcept {
+    explicit flag_waiter(event* owner) noexcept : owner_(owner) {}
+    void begin() noexcept override {
       if (owner_->set_) {
         status_ = {};
       } else {
@@ -34,7 +35,7 @@ class event {
   /// Whether the flag is raised.
   [[nodiscard]] bool is_set() const noexcept { return set_; }
   /// Waits until the flag is raised. Cancelling it is harmless.
-  [[nodiscard]] auto wait() noexcept { return wait_op(*this); }
+  [[nodiscard]] auto wait() noexcept { return detail::wait_as<flag_waiter>(this); }
 
  private:
   detail::wait_list waiters_;

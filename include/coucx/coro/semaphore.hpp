@@ -38,6 +38,30 @@ class semaphore {
     semaphore* owner_ = nullptr;
   };
 
+ private:
+  class unit_waiter final : public detail::waiter {
+   public:
+    explicit unit_waiter(semaphore* owner) noexcept : owner_(owner) {}
+    void begin() noexcept override {
+      if (owner_->free_ == 0) {
+        owner_->waiters_.push_back(*this);
+      } else {
+        grant(owner_->try_acquire());
+      }
+    }
+    void grant(permit unit) noexcept {
+      permit_ = std::move(unit);
+      finish();
+    }
+    permit value() noexcept { return std::move(permit_); }
+    [[nodiscard]] std::string_view name() const noexcept override { return "semaphore::acquire"; }
+
+   private:
+    semaphore* owner_;
+    permit permit_;
+  };
+
+ public:
   /// Starts with `units` free.
   explicit semaphore(std::size_t units) noexcept : free_(units) {}
   ~semaphore() {
@@ -45,7 +69,7 @@ class semaphore {
   }
 
   /// Waits for a unit and gives its permit. Cancelling it is harmless.
-  [[nodiscard]] auto acquire() noexcept { return acquire_op(*this); }
+  [[nodiscard]] auto acquire() noexcept { return detail::wait_as<unit_waiter>(this); }
 
   /// A permit that holds a unit only if one was free.
   [[nodiscard]] permit try_acquire() noexcept {
@@ -70,30 +94,8 @@ class semaphore {
   [[nodiscard]] std::size_t waiting() const noexcept { return waiters_.size(); }
 
  private:
-  class acquire_op : public detail::basic_op<acquire_op, permit> {
-   public:
-    explicit acquire_op(semaphore& owner) : owner_(&owner) {}
-    void begin() noexcept {
-      if (owner_->free_ == 0) {
-        owner_->waiters_.push_back(*this);
-      } else {
-        grant(owner_->try_acquire());
-      }
-    }
-    void grant(permit unit) noexcept {
-      permit_ = std::move(unit);
-      finish();
-    }
-    permit value() noexcept { return std::move(permit_); }
-    [[nodiscard]] std::string_view name() const noexcept override { return "semaphore::acquire"; }
-
-   private:
-    semaphore* owner_;
-    permit permit_;
-  };
-
   std::size_t free_;
-  detail::waiter_list<acquire_op> waiters_;
+  detail::waiter_list<unit_waiter> waiters_;
 };
 
 }  // namespace coucx

@@ -5,6 +5,7 @@
 #include <variant>
 
 #include "coucx/coro/detail/resumption.hpp"
+#include "coucx/coro/detail/wait_list.hpp"
 #include "coucx/coro/operation.hpp"
 
 namespace coucx {

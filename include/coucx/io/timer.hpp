@@ -6,12 +6,14 @@ namespace coucx {
 
 /// Waits for at least `length`. Cancelling it is harmless.
 /// @ingroup loop
-[[nodiscard]] inline auto sleep_for(duration length) noexcept { return detail::sleep_op(length); }
+[[nodiscard]] inline auto sleep_for(duration length) noexcept {
+  return detail::wait_as<detail::sleeper<duration>>(length);
+}
 
 /// Waits until `deadline`. Cancelling it is harmless.
 /// @ingroup loop
 [[nodiscard]] inline auto sleep_until(clock::time_point deadline) noexcept {
-  return detail::sleep_op(deadline);
+  return detail::wait_as<detail::sleeper<clock::time_point>>(deadline);
 }
 
 /// Awaits `op`, and cancels it if it takes longer than `length`; it then fails with errc::timed_out.

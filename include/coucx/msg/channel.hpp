@@ -58,7 +58,7 @@ class channel {
   /// Sends several buffers as one message.
   template <class = void>
   [[nodiscard]] auto send(std::span<const const_buffer> pieces) noexcept {
-    return detail::waiting_channel_send(state_.get(), pieces);
+    return detail::wait_as<detail::channel_send_waiter>(state_.get(), pieces);
   }
   /// Sends `data` without waiting for the transfer, after which it returns to its pool. This is the fastest
   /// way to send large messages: a receiver on this host copies straight out of the pool.

@@ -167,7 +167,7 @@ task<status> connection::take_turns(std::vector<semaphore::permit>& turns) {
 
 task<status> connection::flush_native() {
   const auto submit = [this](const ucp_request_param_t& param) { return ucp_ep_flush_nbx(native, &param); };
-  ucp_call<decltype(submit), transfer::memory::none> call(this, "flush", {}, submit);
+  auto call = ucp_call<transfer::memory::none>(this, "flush", {}, submit);
   co_return co_await status_of(call);
 }
 

@@ -104,7 +104,7 @@ void give_back(pool_chunk& chunk, const std::byte* slot) noexcept { chunk.pool->
 
 std::size_t slot_size_of(const pool_chunk& chunk) noexcept { return chunk.slot_size; }
 
-void acquire_buffer_op::begin() noexcept {
+void buffer_waiter::begin() noexcept {
   if (pool_ == nullptr) {
     status_ = errc::invalid_handle;
   } else if (size_ > pool_->options.limit) {
@@ -114,7 +114,7 @@ void acquire_buffer_op::begin() noexcept {
   }
 }
 
-bool acquire_buffer_op::attempt() noexcept {
+bool buffer_waiter::attempt() noexcept {
   try {
     auto taken = pool_->take(size_);
     if (!taken) return false;
@@ -126,7 +126,7 @@ bool acquire_buffer_op::attempt() noexcept {
   return true;
 }
 
-void acquire_buffer_op::cancel() noexcept {
+void buffer_waiter::cancel() noexcept {
   finish(errc::cancelled);
   pool_->serve_waiters();
 }

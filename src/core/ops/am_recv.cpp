@@ -2,20 +2,20 @@
 
 namespace coucx::detail {
 
-void waiting_am_recv::begin() {
+void am_recv_waiter::begin() {
   if (!has_owner()) return;
-  if (id_ > max_am_id || !includes(owner_->context->options.features, feature::am)) [[unlikely]] {
+  if (id_ > max_am_id || !includes(owner().context->options.features, feature::am)) [[unlikely]] {
     status_ = id_ > max_am_id ? errc::invalid_argument : errc::feature_disabled;
     return;
   }
-  status obstacle = owner_->state;
-  if (obstacle.ok() || owner_->inbox_readable) [[likely]] {
+  status obstacle = owner().state;
+  if (obstacle.ok() || owner().inbox_readable) [[likely]] {
     if (any_sender_) {
-      auto& worker = static_cast<worker_state&>(*owner_);
+      auto& worker = owner<worker_state>();
       worker.hub(id_).receive(*this);
       if (pending() && obstacle.ok()) obstacle = std::exchange(worker.unnamed_failure, {});
     } else {
-      static_cast<connection&>(*owner_).queue(id_).receive(*this);
+      owner<connection>().queue(id_).receive(*this);
     }
   }
   if (pending() && obstacle.failed()) finish(obstacle);

@@ -2,9 +2,9 @@
 
 namespace coucx::detail {
 
-void waiting_stream_recv::begin() noexcept {
+void stream_recv_waiter::begin() noexcept {
   if (!has_owner()) return;
-  connection& from = endpoint();
+  connection& from = owner<connection>();
   if (!from.receivable() || !includes(from.context->options.features, feature::stream)) [[unlikely]] {
     status_ = from.receivable() ? errc::feature_disabled : from.state;
     return;
@@ -20,13 +20,13 @@ void waiting_stream_recv::begin() noexcept {
   if (from.state.failed()) {
     from.stream.withdraw(*this, from.state);
   } else {
-    pin_memory(into);
+    memory_ = region::pin_of(into.registration());
     from.touch();
   }
 }
 
-bool waiting_stream_recv::linger() noexcept {
-  connection& from = endpoint();
+bool stream_recv_waiter::linger() noexcept {
+  connection& from = owner<connection>();
   const auto served = [&] {
     while (pending() && from.worker->undigested() && from.take_stream_piece()) {
     }

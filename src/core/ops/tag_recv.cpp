@@ -126,7 +126,7 @@ std::optional<tag_info> tag_query::find() const noexcept {
   return tag_info{found.length, found.sender_tag};
 }
 
-void waiting_tag_recv::post() {
+void tag_recv_waiter::post() {
   if (!has_owner()) return;
   if (const status obstacle = query_.obstacle(); obstacle.failed()) {
     status_ = obstacle;
@@ -141,7 +141,7 @@ void waiting_tag_recv::post() {
   pieces_ != nullptr ? pieces_->describe(param) : use_memory(param, into_);
   const auto callback = [](void* native, ucs_status_t code, const ucp_tag_recv_info_t* found,
                            void* self) noexcept {
-    static_cast<waiting_tag_recv*>(self)->on_received(native, code, *found);
+    static_cast<tag_recv_waiter*>(self)->on_received(native, code, *found);
   };
   launched(post_tag_recv(query_, pieces_ != nullptr ? pieces_->data() : into_.data(),
                          pieces_ != nullptr ? pieces_->count() : into_.size(), param, callback));
@@ -149,8 +149,8 @@ void waiting_tag_recv::post() {
   if (pending() && owner_->poller == nullptr) abandon(owner_->state);
 }
 
-[[gnu::flatten, gnu::noinline]] void waiting_tag_recv::on_received(
-    void* native, ucs_status_t code, const ucp_tag_recv_info_t& found) noexcept {
+[[gnu::flatten, gnu::noinline]] void tag_recv_waiter::on_received(void* native, ucs_status_t code,
+                                                                  const ucp_tag_recv_info_t& found) noexcept {
   note_received(*query_.worker, code, found, info_);
   if (code == UCS_ERR_CANCELED && unposting_) [[unlikely]] {
     abandon(errc::cancelled);
@@ -159,7 +159,7 @@ void waiting_tag_recv::post() {
   }
 }
 
-void waiting_tag_recv::cancel() noexcept {
+void tag_recv_waiter::cancel() noexcept {
   if (native_ != nullptr) unpost();
   if (pending()) request::cancel();
 }
@@ -180,7 +180,7 @@ bool tag_recv_op::settle(void* returned) noexcept {
 void tag_recv_op::on_received(void* native, ucs_status_t code, const ucp_tag_recv_info_t* found,
                               void* pointer) noexcept {
   auto& self = *static_cast<tag_recv_op*>(pointer);
-  if (waiting_tag_recv* waiting = self.full()) {
+  if (tag_recv_waiter* waiting = self.current_waiter()) {
     waiting->on_received(native, code, *found);
     return;
   }
@@ -194,7 +194,7 @@ task<tag_info> tag_recv_pieces(tag_query query, std::span<const mutable_buffer> 
   const iov_list list(pieces);
   if (list.mixes_memory_types()) fail(query, errc::invalid_argument, "tag_recv");
   if (query.obstacle().failed() || !needs_detachable(*query.worker, pieces)) {
-    co_return co_await waiting_tag_recv(query, {}, &list);
+    co_return co_await wait_as<tag_recv_waiter>(query, mutable_buffer(), &list);
   }
   tag_info info;
   const status outcome = co_await receive_detachably(query, pieces, info);

@@ -51,7 +51,7 @@ task<status> converse(connection& endpoint, control request, const_buffer data, 
       expect_answer(endpoint, call, request);
     }
     const const_buffer piece = is_put ? data.slice(position, count) : const_buffer();
-    ucp_call send(&endpoint, "put", piece, [&](ucp_request_param_t& param) {
+    auto send = ucp_call(&endpoint, "put", piece, [&](ucp_request_param_t& param) {
       param.op_attr_mask |= UCP_OP_ATTR_FIELD_FLAGS;
       param.flags = endpoint.am_flags | UCP_AM_SEND_FLAG_EAGER;
       const const_buffer header = request.bytes();
@@ -92,7 +92,7 @@ task<status> ask(connection& endpoint, control request, const_buffer data, mutab
 
 template <class Submit>
 task<status> natively(ref<remote_region> target, const_buffer local, Submit submit) {
-  ucp_call call(target->endpoint.get(), "remote access", local, submit);
+  auto call = ucp_call(target->endpoint.get(), "remote access", local, submit);
   co_return co_await status_of(call);
 }
 
@@ -108,7 +108,7 @@ task<status> atomic_natively(ref<remote_region> target, control request, std::ui
   // For compare-and-swap, UCX takes the comparand as the operand and the new value in the reply.
   const std::uint64_t operand = code == UCP_ATOMIC_OP_CSWAP ? request.second : request.first;
   std::uint64_t reply = request.first;
-  ucp_call call(&endpoint, "atomic", {}, [&](ucp_request_param_t& param) {
+  auto call = ucp_call(&endpoint, "atomic", {}, [&](ucp_request_param_t& param) {
     param.op_attr_mask |= UCP_OP_ATTR_FIELD_DATATYPE | UCP_OP_ATTR_FIELD_REPLY_BUFFER;
     param.datatype = ucp_dt_make_contig(request.size);
     param.reply_buffer = &reply;

@@ -5,7 +5,7 @@ namespace coucx::detail {
 task<status> flow::take_turn(semaphore::permit& turn, bool briefly) {
   auto acquire = turn_.acquire();
   const status acquired = co_await status_of(acquire);
-  if (acquired.ok()) turn = acquire.value();
+  if (acquired.ok()) turn = acquire.await_resume();
   if (!briefly) unpark();
   co_return acquired;
 }

@@ -10,17 +10,17 @@ inline clock::time_point due_time(clock::time_point deadline) noexcept { return 
 inline clock::time_point due_time(duration length) noexcept { return clock::now() + length.get(); }
 
 template <class When>
-class sleep_op final : public basic_op<sleep_op<When>>, timer {
+class sleeper final : public waiter, timer {
  public:
-  explicit sleep_op(When when) : when_(when) {}
-  void begin() { reactor::current().add_timer(*this, due_time(when_)); }
+  explicit sleeper(When when) noexcept : when_(when) {}
+  void begin() override { reactor::current().add_timer(*this, due_time(when_)); }
   [[nodiscard]] std::string_view name() const noexcept override { return "sleep"; }
 
  private:
-  void expire() noexcept override { this->finish(); }
+  void expire() noexcept override { finish(); }
   void cancel() noexcept override {
     disarm();
-    this->finish(errc::cancelled);
+    finish(errc::cancelled);
   }
 
   When when_;

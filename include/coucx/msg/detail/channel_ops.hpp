@@ -1,35 +1,12 @@
 #pragma once
 
-#include "coucx/coro/detail/quick_op.hpp"
 #include "coucx/msg/detail/channel_state.hpp"
 
 namespace coucx::detail {
 
-template <class Base>
-class channel_waiter : public Base {
- public:
-  explicit channel_waiter(channel_state* channel) noexcept : channel_(channel) {}
-  void pin() noexcept { pinned_ = ref(channel_ != nullptr ? &channel_->endpoint : nullptr); }
-  [[nodiscard]] std::string_view peer() const noexcept {
-    return channel_ != nullptr ? std::string_view(channel_->endpoint.label) : std::string_view();
-  }
-
- protected:
-  /// False, with the status set, if the handle was empty.
-  [[gnu::always_inline]] bool has_channel() noexcept {
-    if (channel_ == nullptr) [[unlikely]] {
-      this->status_ = errc::invalid_handle;
-      return false;
-    }
-    channel_->endpoint.check_thread();
-    return true;
-  }
-
-  channel_state* channel_;
-
- private:
-  ref<connection> pinned_;
-};
+[[nodiscard]] inline connection* connection_of(channel_state* channel) noexcept {
+  return channel != nullptr ? &channel->endpoint : nullptr;
+}
 
 /// The share of the turn's budget that a message in a batch uses.
 [[nodiscard]] constexpr std::ptrdiff_t batched_weight(std::size_t size) noexcept {
@@ -37,18 +14,19 @@ class channel_waiter : public Base {
 }
 
 /// `owned`, unless it is empty, is the only piece.
-class waiting_channel_send final : public basic_op<waiting_channel_send, void, channel_waiter<waiter>> {
+class channel_send_waiter final : public owned_waiter {
  public:
-  waiting_channel_send(channel_state* channel, std::span<const const_buffer> pieces,
-                       pooled_buffer owned = {}) noexcept
-      : basic_op(channel), pieces_(pieces), owned_(std::move(owned)) {}
+  channel_send_waiter(channel_state* channel, std::span<const const_buffer> pieces,
+                      pooled_buffer owned = {}) noexcept
+      : owned_waiter(connection_of(channel)), channel_(channel), pieces_(pieces), owned_(std::move(owned)) {}
 
-  void begin() {
-    if (has_channel()) delegate(channel_->sender.send(pieces_, std::move(owned_)));
+  void begin() override {
+    if (has_owner()) delegate(channel_->sender.send(pieces_, std::move(owned_)));
   }
   [[nodiscard]] std::string_view name() const noexcept override { return "channel::send"; }
 
  private:
+  channel_state* channel_;
   std::span<const const_buffer> pieces_;
   pooled_buffer owned_;
 };
@@ -59,7 +37,7 @@ struct nothing_owned {
 };
 
 template <class Owned = nothing_owned>
-class channel_send_op final : public quick_op<channel_send_op<Owned>, waiting_channel_send> {
+class channel_send_op final : public basic_op<channel_send_op<Owned>, channel_send_waiter> {
  public:
   channel_send_op(channel_state* channel, const const_buffer& data, Owned&& owned = {}) noexcept
       : channel_(channel), data_(data), owned_(std::move(owned)) {}
@@ -79,7 +57,7 @@ class channel_send_op final : public quick_op<channel_send_op<Owned>, waiting_ch
     return true;
   }
 
-  waiting_channel_send make_full() noexcept { return {channel_, {&data_, 1}, std::move(owned_)}; }
+  channel_send_waiter make_waiter() noexcept { return {channel_, {&data_, 1}, std::move(owned_)}; }
   void value() const noexcept {}
   [[nodiscard]] std::ptrdiff_t weight() const noexcept { return batched_weight(data_.size()); }
 
@@ -89,20 +67,25 @@ class channel_send_op final : public quick_op<channel_send_op<Owned>, waiting_ch
   [[no_unique_address]] Owned owned_;
 };
 
-class waiting_channel_recv final
-    : public basic_op<waiting_channel_recv, message, channel_waiter<message_waiter>> {
+class channel_recv_waiter final : public message_waiter {
  public:
-  explicit waiting_channel_recv(channel_state* channel) noexcept : basic_op(channel) {}
+  explicit channel_recv_waiter(channel_state* channel) noexcept
+      : message_waiter(connection_of(channel)), channel_(channel) {}
 
-  void begin() noexcept {
-    if (has_channel()) channel_->receiver.receive(*this);
+  void begin() noexcept override {
+    if (has_owner()) channel_->receiver.receive(*this);
   }
   message value() noexcept { return std::move(received); }
-  [[nodiscard]] std::ptrdiff_t weight() const noexcept { return batched_weight(received.size()); }
+  [[nodiscard]] std::ptrdiff_t weight() const noexcept override { return batched_weight(received.size()); }
   [[nodiscard]] std::string_view name() const noexcept override { return "channel::recv"; }
+  /// The attempt has lingered already.
+  [[nodiscard]] bool linger() noexcept override { return false; }
+
+ private:
+  channel_state* channel_;
 };
 
-class channel_recv_op final : public quick_op<channel_recv_op, waiting_channel_recv> {
+class channel_recv_op final : public basic_op<channel_recv_op, channel_recv_waiter> {
  public:
   explicit channel_recv_op(channel_state* channel) noexcept : channel_(channel) {}
 
@@ -117,7 +100,7 @@ class channel_recv_op final : public quick_op<channel_recv_op, waiting_channel_r
     return true;
   }
 
-  waiting_channel_recv make_full() const noexcept { return waiting_channel_recv(channel_); }
+  channel_recv_waiter make_waiter() const noexcept { return channel_recv_waiter(channel_); }
   [[gnu::always_inline]] message value() noexcept { return std::move(taken_); }
   [[nodiscard]] std::ptrdiff_t weight() const noexcept { return batched_weight(taken_.size()); }
 

@@ -9,8 +9,10 @@
 namespace coucx::detail {
 
 /// A coroutine that waits for a channel's next message.
-class message_waiter : public waiter {
+class message_waiter : public owned_waiter {
  public:
+  using owned_waiter::owned_waiter;
+
   message received;
 };
 

@@ -77,7 +77,8 @@ class rpc_client_state final : public counted, message_waiter {
   }
   [[nodiscard]] std::uint64_t search_free_id();
   void fail_all(status why) noexcept;
-  void listen() noexcept;
+  /// Waits for the next reply.
+  void begin() noexcept override;
   void run() override;
   void deliver(message&& reply);
   bool await_batch(const std::byte*& data, std::size_t& size) noexcept;

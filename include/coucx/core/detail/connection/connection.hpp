@@ -200,14 +200,4 @@ class connection final : public am_origin {
   member_job<connection, &connection::on_peer_gone> peer_gone_{*this};
 };
 
-/// Base of the operations on an endpoint.
-template <class Derived, class T = void, class Base = request>
-class endpoint_op : public basic_op<Derived, T, Base> {
- public:
-  explicit endpoint_op(connection* endpoint) noexcept : basic_op<Derived, T, Base>(endpoint) {}
-
- protected:
-  [[nodiscard]] connection& endpoint() const noexcept { return static_cast<connection&>(*this->owner_); }
-};
-
 }  // namespace coucx::detail

@@ -2,7 +2,7 @@
 
 #include <memory>
 
-#include "coucx/core/detail/ops/request.hpp"
+#include "coucx/core/detail/wire/transfer.hpp"
 #include "coucx/io/detail/descriptor.hpp"
 
 namespace coucx::detail {

@@ -21,7 +21,7 @@ struct pool_chunk : list_hook<pool_chunk>, list_hook<pool_state> {
   std::vector<std::uint32_t> free_slots;
 };
 
-class acquire_buffer_op;
+class buffer_waiter;
 
 class pool_state final : public counted {
  public:
@@ -37,7 +37,7 @@ class pool_state final : public counted {
 
   const pool_options options;
   pool_stats stats;
-  waiter_list<acquire_buffer_op> waiters;
+  waiter_list<buffer_waiter> waiters;
 
  private:
   [[nodiscard]] bool has_class(std::size_t slot_size) const noexcept {
@@ -51,20 +51,19 @@ class pool_state final : public counted {
   list<pool_chunk, pool_state> unused_;
 };
 
-class acquire_buffer_op final : public basic_op<acquire_buffer_op, pooled_buffer> {
+class buffer_waiter final : public waiter {
  public:
-  acquire_buffer_op(pool_state* pool, std::size_t size) : pool_(pool), size_(size) {}
-  acquire_buffer_op(acquire_buffer_op&&) = default;
-  ~acquire_buffer_op() override {
+  buffer_waiter(pool_state* pool, std::size_t size) : pool_(pool), size_(size) {}
+  ~buffer_waiter() override {
     if (linked() && pending()) cancel();
   }
 
-  void begin() noexcept;
+  void begin() noexcept override;
   /// Tells whether the operation is over.
   bool attempt() noexcept;
   void cancel() noexcept override;
   pooled_buffer value() noexcept { return std::move(buffer_); }
-  [[nodiscard]] static constexpr std::ptrdiff_t weight() noexcept { return 4; }
+  [[nodiscard]] std::ptrdiff_t weight() const noexcept override { return 4; }
   [[nodiscard]] std::string_view name() const noexcept override { return "buffer_pool::acquire"; }
 
  private:

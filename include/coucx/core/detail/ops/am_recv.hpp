@@ -4,17 +4,17 @@
 
 namespace coucx::detail {
 
-class waiting_am_recv final : public basic_op<waiting_am_recv, am_message, am_waiter> {
+class am_recv_waiter final : public am_waiter {
  public:
-  waiting_am_recv(connection* endpoint, am_id id, bool with_payload) noexcept : basic_op(endpoint), id_(id) {
+  am_recv_waiter(connection* endpoint, am_id id, bool with_payload) noexcept : am_waiter(endpoint), id_(id) {
     wants_payload = with_payload;
   }
-  waiting_am_recv(worker_state* worker, am_id id, bool with_payload) noexcept
-      : basic_op(worker), id_(id), any_sender_(true) {
+  am_recv_waiter(worker_state* worker, am_id id, bool with_payload) noexcept
+      : am_waiter(worker), id_(id), any_sender_(true) {
     wants_payload = with_payload;
   }
 
-  void begin();
+  void begin() override;
   am_message value() noexcept { return {std::move(message), std::move(origin)}; }
   [[nodiscard]] std::string_view name() const noexcept override { return "am_recv"; }
 
@@ -23,7 +23,7 @@ class waiting_am_recv final : public basic_op<waiting_am_recv, am_message, am_wa
   bool any_sender_ = false;
 };
 
-class am_recv_op final : public quick_op<am_recv_op, waiting_am_recv> {
+class am_recv_op final : public basic_op<am_recv_op, am_recv_waiter> {
  public:
   am_recv_op(connection* endpoint, am_id id, bool with_payload) noexcept
       : endpoint_(endpoint), id_(id), with_payload_(with_payload) {}
@@ -39,9 +39,9 @@ class am_recv_op final : public quick_op<am_recv_op, waiting_am_recv> {
     return true;
   }
 
-  waiting_am_recv make_full() const noexcept { return {endpoint_, id_, with_payload_}; }
+  am_recv_waiter make_waiter() const noexcept { return {endpoint_, id_, with_payload_}; }
   [[gnu::always_inline]] am_message value() noexcept { return std::move(taken_); }
-  [[nodiscard]] static constexpr std::ptrdiff_t weight() noexcept { return transfer_weight(0); }
+  [[nodiscard]] static std::ptrdiff_t weight() noexcept { return transfer_weight(0); }
 
  private:
   bool linger(const am_queue& queue) noexcept;

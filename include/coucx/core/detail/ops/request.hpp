@@ -2,7 +2,7 @@
 
 #include <memory>
 
-#include "coucx/core/detail/wire/transfer.hpp"
+#include "coucx/core/detail/wire/owned_waiter.hpp"
 #include "coucx/coro/adapters.hpp"
 
 namespace coucx::detail {
@@ -17,11 +17,10 @@ class grace_period final : timer {
   requester& owner_;
 };
 
-/// An awaited operation on a worker or an endpoint, which it keeps alive while suspended.
-class request : public waiter, public transfer {
+/// A waiter whose operation may become a transfer in flight.
+class request : public owned_waiter, public transfer {
  public:
-  explicit request(requester* owner) noexcept : transfer(owner) {}
-  request(request&& other) noexcept : transfer(other.owner_) {}
+  explicit request(requester* owner) noexcept : owned_waiter(owner), transfer(owner) {}
   ~request() override { withdraw(); }
 
   void done(status outcome) noexcept override;
@@ -30,26 +29,7 @@ class request : public waiter, public transfer {
   [[nodiscard]] std::string_view awaited_as() const noexcept override { return name(); }
   void cancel() noexcept override;
 
-  void pin() noexcept { pinned_ = ref<requester>(owner_); }
-  /// Tells whether the operation has ended without suspending after all.
-  [[nodiscard]] bool linger() noexcept {
-    return owner_->linger([this] { return !pending(); });
-  }
-  [[nodiscard]] std::string_view peer() const noexcept {
-    return owner_ != nullptr ? std::string_view(owner_->label) : std::string_view();
-  }
-
  protected:
-  /// False, with the status set, if the handle was empty.
-  [[gnu::always_inline]] bool has_owner() noexcept {
-    if (owner_ == nullptr) [[unlikely]] {
-      status_ = errc::invalid_handle;
-      return false;
-    }
-    owner_->check_thread();
-    return true;
-  }
-
   [[gnu::always_inline]] void launched(ucs_status_ptr_t returned) noexcept {
     if (returned == nullptr) [[likely]] {
       status_ = {};
@@ -67,27 +47,26 @@ class request : public waiter, public transfer {
   }
 
  private:
-  ref<requester> pinned_;
   std::unique_ptr<grace_period> grace_;
 };
 
 /// One UCP call, which `submit` makes with the parameters that it is given.
-template <class Submit, transfer::memory Uses = transfer::memory::users>
-class ucp_call final : public basic_op<ucp_call<Submit, Uses>, void, request> {
+template <std::invocable<ucp_request_param_t&> Submit, transfer::memory Uses>
+class call_waiter final : public request {
  public:
-  ucp_call(requester* owner, std::string_view name, const_buffer bytes, Submit submit)
-      : basic_op<ucp_call, void, request>(owner), name_(name), bytes_(bytes), submit_(submit) {}
+  call_waiter(requester* owner, std::string_view name, const_buffer bytes, Submit submit)
+      : request(owner), name_(name), bytes_(bytes), submit_(submit) {}
 
-  void begin() noexcept {
-    if (!this->has_owner()) return;
-    if (this->owner_->state.failed()) {
-      this->status_ = this->owner_->state;
+  void begin() noexcept override {
+    if (!has_owner()) return;
+    if (owner_->state.failed()) {
+      status_ = owner_->state;
       return;
     }
     ucp_request_param_t param;
-    this->prepare(param);
-    this->use_memory(param, bytes_);
-    this->launched(submit_(param));
+    prepare(param);
+    use_memory(param, bytes_);
+    launched(submit_(param));
   }
   [[nodiscard]] std::string_view name() const noexcept override { return name_; }
   [[nodiscard]] transfer::memory uses() const noexcept override { return Uses; }
@@ -97,6 +76,12 @@ class ucp_call final : public basic_op<ucp_call<Submit, Uses>, void, request> {
   const_buffer bytes_;
   Submit submit_;
 };
+
+template <transfer::memory Uses = transfer::memory::users, std::invocable<ucp_request_param_t&> Submit>
+[[nodiscard]] auto ucp_call(requester* owner, std::string_view name, const_buffer bytes,
+                            Submit submit) noexcept {
+  return wait_as<call_waiter<Submit, Uses>>(owner, name, bytes, submit);
+}
 
 /// Runs work of several steps that must not stop halfway, and treats it like a transfer in flight:
 /// cancelling it starts a grace period, and destroying it aborts the requester.
@@ -124,10 +109,5 @@ class committed final : public scoped_op<committed, task<status>> {
   std::unique_ptr<grace_period> grace_;
   bool suspended_ = false;
 };
-
-/// The share of the turn's budget that an inline transfer of `size` bytes uses.
-[[nodiscard]] constexpr std::ptrdiff_t transfer_weight(std::size_t size) noexcept {
-  return 32 + static_cast<std::ptrdiff_t>(size / 256);
-}
 
 }  // namespace coucx::detail

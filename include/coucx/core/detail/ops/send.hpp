@@ -3,7 +3,7 @@
 #include <span>
 
 #include "coucx/core/detail/connection/connection.hpp"
-#include "coucx/coro/detail/quick_op.hpp"
+#include "coucx/core/detail/ops/request.hpp"
 
 namespace coucx::detail {
 
@@ -93,19 +93,19 @@ task<status> send_pieces(send_kind kind, connection& endpoint, const envelope& t
                          std::span<const const_buffer> pieces);
 
 /// A send that has to wait: for the request that UCX has `returned`, or else through send_pieces().
-class waiting_send final : public endpoint_op<waiting_send> {
+class send_waiter final : public request {
  public:
-  waiting_send(send_kind kind, connection* endpoint, const envelope& to, std::span<const const_buffer> pieces,
-               ucs_status_ptr_t returned = nullptr) noexcept
-      : endpoint_op(endpoint), kind_(kind), to_(to), pieces_(pieces), returned_(returned) {}
+  send_waiter(send_kind kind, connection* endpoint, const envelope& to, std::span<const const_buffer> pieces,
+              ucs_status_ptr_t returned = nullptr) noexcept
+      : request(endpoint), kind_(kind), to_(to), pieces_(pieces), returned_(returned) {}
 
-  void begin() {
+  void begin() override {
     if (!has_owner()) return;
     if (returned_ != nullptr) {
       pin_memory(pieces_[0]);
       launched(returned_);
     } else {
-      delegate(send_pieces(kind_, endpoint(), to_, pieces_));
+      delegate(send_pieces(kind_, owner<connection>(), to_, pieces_));
     }
   }
   [[nodiscard]] std::string_view name() const noexcept override { return name_of(kind_); }
@@ -118,7 +118,7 @@ class waiting_send final : public endpoint_op<waiting_send> {
 };
 
 template <send_kind Kind>
-class send_op final : public quick_op<send_op<Kind>, waiting_send> {
+class send_op final : public basic_op<send_op<Kind>, send_waiter> {
  public:
   send_op(connection* endpoint, const envelope& to, const const_buffer& data) noexcept
       : endpoint_(endpoint), to_{to.tag_or_id, to.header, to.header_size}, data_(data) {}
@@ -135,7 +135,7 @@ class send_op final : public quick_op<send_op<Kind>, waiting_send> {
     ucp_request_param_t param;
     transfer::prepare(param, this);
     param.cb.send = [](void* native, ucs_status_t code, void* self) noexcept {
-      static_cast<send_op*>(self)->full()->complete(native, code);
+      static_cast<send_op*>(self)->current_waiter()->complete(native, code);
     };
     endpoint.describe_memory(param, data_);
     const std::size_t size = data_.size();
@@ -148,7 +148,7 @@ class send_op final : public quick_op<send_op<Kind>, waiting_send> {
     return false;
   }
 
-  waiting_send make_full() const noexcept { return {Kind, endpoint_, to_, {&data_, 1}, returned_}; }
+  send_waiter make_waiter() const noexcept { return {Kind, endpoint_, to_, {&data_, 1}, returned_}; }
   void value() const noexcept {}
   [[nodiscard]] std::ptrdiff_t weight() const noexcept { return transfer_weight(data_.size()); }
 

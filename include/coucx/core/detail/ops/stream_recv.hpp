@@ -1,36 +1,37 @@
 #pragma once
 
 #include "coucx/core/detail/connection/connection.hpp"
-#include "coucx/coro/detail/quick_op.hpp"
 
 namespace coucx::detail {
 
-class waiting_stream_recv final : public endpoint_op<waiting_stream_recv, std::size_t, stream_waiter> {
+class stream_recv_waiter final : public stream_waiter {
  public:
-  waiting_stream_recv(connection* endpoint, mutable_buffer buffer, bool exactly) noexcept
-      : endpoint_op(endpoint) {
+  stream_recv_waiter(connection* endpoint, mutable_buffer buffer, bool exactly) noexcept
+      : stream_waiter(endpoint) {
     into = buffer;
     wanted = exactly ? buffer.size() : std::min<std::size_t>(buffer.size(), 1);
   }
-  waiting_stream_recv(waiting_stream_recv&&) = default;
-  ~waiting_stream_recv() override {
+  ~stream_recv_waiter() override {
     if (pending() && list_hook<job>::linked()) [[unlikely]]
       cancel();
   }
 
-  void begin() noexcept;
+  void begin() noexcept override;
   /// Leaves what it does not need with UCX, from where the next receive can copy it straight.
-  [[nodiscard]] bool linger() noexcept;
-  void cancel() noexcept override { endpoint().stream.withdraw(*this, errc::cancelled); }
+  [[nodiscard]] bool linger() noexcept override;
+  void cancel() noexcept override { owner<connection>().stream.withdraw(*this, errc::cancelled); }
   std::size_t value() noexcept {
-    endpoint().count_received(filled);
+    owner<connection>().count_received(filled);
     return filled;
   }
-  [[nodiscard]] std::ptrdiff_t weight() const noexcept { return transfer_weight(filled); }
+  [[nodiscard]] std::ptrdiff_t weight() const noexcept override { return transfer_weight(filled); }
   [[nodiscard]] std::string_view name() const noexcept override { return "stream_recv"; }
+
+ private:
+  region::pin memory_;
 };
 
-class stream_recv_op final : public quick_op<stream_recv_op, waiting_stream_recv> {
+class stream_recv_op final : public basic_op<stream_recv_op, stream_recv_waiter> {
  public:
   stream_recv_op(connection* endpoint, const mutable_buffer& into, bool exactly) noexcept
       : endpoint_(endpoint), into_(into), exactly_(exactly) {}
@@ -49,7 +50,7 @@ class stream_recv_op final : public quick_op<stream_recv_op, waiting_stream_recv
     return true;
   }
 
-  waiting_stream_recv make_full() const noexcept { return {endpoint_, into_, exactly_}; }
+  stream_recv_waiter make_waiter() const noexcept { return {endpoint_, into_, exactly_}; }
   [[nodiscard]] std::size_t value() const noexcept { return filled_; }
   [[nodiscard]] std::ptrdiff_t weight() const noexcept { return transfer_weight(filled_); }
 

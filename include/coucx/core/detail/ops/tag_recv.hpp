@@ -44,27 +44,26 @@ inline void note_received(const worker_state& worker, ucs_status_t code, const u
 }
 
 /// A receive in general, or the wait for a request that UCX has `returned`.
-class waiting_tag_recv final : public basic_op<waiting_tag_recv, tag_info, request> {
+class tag_recv_waiter final : public request {
  public:
-  waiting_tag_recv(const tag_query& query, const mutable_buffer& into, const iov_list* pieces,
-                   ucs_status_ptr_t returned = nullptr) noexcept
-      : basic_op(query.worker), query_(query), into_(into), pieces_(pieces), returned_(returned) {}
-  waiting_tag_recv(waiting_tag_recv&&) = default;
-  ~waiting_tag_recv() override {
+  tag_recv_waiter(const tag_query& query, const mutable_buffer& into, const iov_list* pieces,
+                  ucs_status_ptr_t returned = nullptr) noexcept
+      : request(query.worker), query_(query), into_(into), pieces_(pieces), returned_(returned) {}
+  ~tag_recv_waiter() override {
     if (native_ != nullptr) [[unlikely]] {
       unpost();
       withdraw();
     }
   }
 
-  void begin() {
+  void begin() override {
     if (returned_ != nullptr) pin_memory(into_);
     returned_ != nullptr ? launched(returned_) : post();
   }
   void on_received(void* native, ucs_status_t code, const ucp_tag_recv_info_t& found) noexcept;
   void cancel() noexcept override;
   [[nodiscard]] tag_info value() const noexcept { return {info_.size, info_.tag}; }
-  [[nodiscard]] std::ptrdiff_t weight() const noexcept { return transfer_weight(info_.size); }
+  [[nodiscard]] std::ptrdiff_t weight() const noexcept override { return transfer_weight(info_.size); }
   [[nodiscard]] std::string_view name() const noexcept override { return "tag_recv"; }
 
  private:
@@ -83,7 +82,7 @@ class waiting_tag_recv final : public basic_op<waiting_tag_recv, tag_info, reque
   bool unposting_ = false;
 };
 
-class tag_recv_op final : public quick_op<tag_recv_op, waiting_tag_recv> {
+class tag_recv_op final : public basic_op<tag_recv_op, tag_recv_waiter> {
  public:
   tag_recv_op(const tag_query& query, const mutable_buffer& into) noexcept
       : from_one_peer_(query.from_one_peer),
@@ -110,7 +109,7 @@ class tag_recv_op final : public quick_op<tag_recv_op, waiting_tag_recv> {
     return true;
   }
 
-  waiting_tag_recv make_full() const noexcept {
+  tag_recv_waiter make_waiter() const noexcept {
     return {query(), into_, nullptr, posted_ ? returned_ : nullptr};
   }
   [[nodiscard]] tag_info value() const noexcept { return {size_, sender_tag_}; }
@@ -118,7 +117,7 @@ class tag_recv_op final : public quick_op<tag_recv_op, waiting_tag_recv> {
 
  private:
   [[nodiscard]] tag_query query() const noexcept { return {worker_, tag_, mask_, from_one_peer_}; }
-  /// Lingers, and tells whether the receive has then succeeded. If not, leaves the rest to make_full().
+  /// Lingers, and tells whether the receive has then succeeded. If not, leaves the rest to make_waiter().
   bool settle(void* returned) noexcept;
   static void on_received(void* native, ucs_status_t code, const ucp_tag_recv_info_t* found,
                           void* pointer) noexcept;

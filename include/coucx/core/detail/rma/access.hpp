@@ -2,8 +2,8 @@
 
 #include <concepts>
 
+#include "coucx/core/detail/ops/request.hpp"
 #include "coucx/core/remote_memory.hpp"
-#include "coucx/coro/detail/quick_op.hpp"
 
 namespace coucx::detail {
 
@@ -52,22 +52,22 @@ class remote_access : public request, protected served_call {
   remote_access(connection* endpoint, remote_region* target, const control& what, const const_buffer& from,
                 const mutable_buffer& room) noexcept
       : request(endpoint), served_call(room), target_(target), what_(what), from_(from) {}
-  remote_access(remote_access&&) = default;
   ~remote_access() override {
     if (served_call::linked()) [[unlikely]]
       owner_->abort();
   }
 
+  void begin() override { delegate(launch()); }
   void cancel() noexcept override { served_call::linked() ? start_grace() : request::cancel(); }
   [[nodiscard]] std::string_view name() const noexcept override;
-  [[nodiscard]] std::ptrdiff_t weight() const noexcept { return transfer_weight(from_.size() + into.size()); }
-  [[nodiscard]] bool linger() noexcept;
-
- protected:
-  /// Gives a coroutine if it takes one to do the rest.
-  task<status> launch();
+  [[nodiscard]] std::ptrdiff_t weight() const noexcept override {
+    return transfer_weight(from_.size() + into.size());
+  }
+  [[nodiscard]] bool linger() noexcept override;
 
  private:
+  /// Gives a coroutine if it takes one to do the rest.
+  task<status> launch();
   void end(status answer) noexcept override;
 
   remote_region* target_;
@@ -76,17 +76,15 @@ class remote_access : public request, protected served_call {
 };
 
 template <class Result>
-class waiting_access final : public basic_op<waiting_access<Result>, Result, remote_access> {
+class access_waiter final : public remote_access {
  public:
-  using basic_op<waiting_access, Result, remote_access>::basic_op;
-  using remote_access::weight;
-  void begin() { this->delegate(this->launch()); }
-  Result value() const noexcept { return static_cast<Result>(this->old_value); }
+  using remote_access::remote_access;
+  Result value() const noexcept { return static_cast<Result>(old_value); }
 };
 
 /// `Derived` provides `what()`, and may hide `from()` and `into()`.
 template <class Derived, class Result>
-class access_op : public quick_op<Derived, waiting_access<Result>> {
+class access_op : public basic_op<Derived, access_waiter<Result>> {
  public:
   [[gnu::always_inline]] bool attempt() noexcept {
     const control what = self().what();
@@ -101,7 +99,7 @@ class access_op : public quick_op<Derived, waiting_access<Result>> {
     return true;
   }
 
-  waiting_access<Result> make_full() const noexcept {
+  access_waiter<Result> make_waiter() const noexcept {
     return {endpoint_, target_, self().what(), self().from(), self().into()};
   }
   Result value() const noexcept { return static_cast<Result>(old_value_); }

@@ -15,9 +15,9 @@ class am_origin : public requester {
 };
 
 /// A coroutine that waits for an active message.
-class am_waiter : public request {
+class am_waiter : public owned_waiter {
  public:
-  using request::request;
+  using owned_waiter::owned_waiter;
 
   ref<inbound> message;
   ref<am_origin> origin;

@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <cstdint>
 
-#include "coucx/core/detail/ops/request.hpp"
 #include "coucx/core/detail/ucx/settings.hpp"
+#include "coucx/core/detail/wire/owned_waiter.hpp"
 #include "coucx/coro/semaphore.hpp"
 
 namespace coucx::detail {

@@ -4,8 +4,8 @@
 #include <span>
 
 #include "coucx/base/detail/recycler.hpp"
-#include "coucx/core/detail/ops/request.hpp"
 #include "coucx/core/detail/wire/control.hpp"
+#include "coucx/core/detail/wire/owned_waiter.hpp"
 
 namespace coucx::detail {
 

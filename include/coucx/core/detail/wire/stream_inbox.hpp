@@ -1,14 +1,14 @@
 #pragma once
 
 #include "coucx/base/detail/recycler.hpp"
-#include "coucx/core/detail/ops/request.hpp"
+#include "coucx/core/detail/wire/owned_waiter.hpp"
 
 namespace coucx::detail {
 
 /// A coroutine that waits for stream data. It is done once `filled` has reached `wanted`.
-class stream_waiter : public request {
+class stream_waiter : public owned_waiter {
  public:
-  using request::request;
+  using owned_waiter::owned_waiter;
 
   mutable_buffer into;
   std::size_t wanted = 0;

@@ -7,6 +7,7 @@
 #include "coucx/base/detail/ref.hpp"
 #include "coucx/core/detail/memory/region.hpp"
 #include "coucx/core/detail/ucx/status.hpp"
+#include "coucx/coro/detail/wait_list.hpp"
 #include "coucx/coro/operation.hpp"
 #include "coucx/io/detail/reactor.hpp"
 
