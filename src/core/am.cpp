@@ -24,7 +24,7 @@ task<> am_message::fetch(std::span<const mutable_buffer> pieces) {
   const mutable_buffer whole = pieces.size() == 1 ? pieces[0] : mutable_buffer();
   const auto submit = [&](ucp_request_param_t& param) {
     param.cb.recv_am = detail::transfer::on_fetched;
-    ucp_worker_h worker = static_cast<detail::worker_state&>(*message->worker_pin).native;
+    ucp_worker_h worker = static_cast<detail::polled_worker&>(*message->worker_pin).native();
     if (pieces.size() != 1) list.describe(param);
     void* start = pieces.size() == 1 ? whole.data() : list.data();
     return ucp_am_recv_data_nbx(worker, message->take_descriptor(), start,

@@ -1,5 +1,6 @@
 #include "coucx/core/endpoint.hpp"
 
+#include "core/connection/worker_state.hpp"
 #include "core/ucx/version.hpp"
 #include "coucx/io/timer.hpp"
 
@@ -19,7 +20,7 @@ void require(const pinned& state, std::string_view operation) {
 task<> run(pinned state, task<detail::status> (connection::*step)(), std::string_view operation) {
   require(state, operation);
   const detail::status outcome = co_await (state.get()->*step)();
-  if (outcome.failed()) detail::raise(outcome, operation, state->label);
+  if (outcome.failed()) detail::raise(outcome, operation, state->label());
 }
 
 task<> close_within(pinned state, duration limit) {
@@ -29,14 +30,14 @@ task<> close_within(pinned state, duration limit) {
 
 task<std::error_code> until_closed(pinned state) {
   require(state, "closed");
-  while (state->state.ok()) co_await state->changed.wait("closed");
-  co_return state->state.code();
+  while (state->state().ok()) co_await state->changed.wait("closed");
+  co_return state->state().code();
 }
 
 task<> put_then_notify(pinned state, const_buffer data, const remote_memory& target, std::size_t offset,
                        tag_t tag) {
   const bool needs_flush = target.path() == rma_path::native;
-  co_await detail::rma_op(state.get(), data, target, offset);
+  co_await detail::rma_op(state.get(), data, target.state(), offset);
   if (needs_flush) co_await run(state, &connection::flush, "flush");
   const detail::envelope to{tag};
   co_await detail::send_op<detail::send_kind::tag>(state.get(), to, {});
@@ -44,7 +45,7 @@ task<> put_then_notify(pinned state, const_buffer data, const remote_memory& tar
 
 }  // namespace
 
-endpoint::endpoint(worker& local, const address& peer) : state_(local.state().endpoint_to(peer)) {
+endpoint::endpoint(worker& local, const address& peer) : state_(local.state().pairing.endpoint_to(peer)) {
   state_->greet();
 }
 
@@ -59,18 +60,18 @@ task<> endpoint::close(duration limit) { return close_within(pinned(state_.get()
 task<std::error_code> endpoint::closed() { return until_closed(pinned(state_.get())); }
 
 void endpoint::fence() {
-  if (state().state.failed()) detail::raise(state().state, "fence", peer_name());
-  detail::check(ucp_worker_fence(state().worker->native), "fence");
+  if (state().state().failed()) detail::raise(state().state(), "fence", peer_name());
+  detail::check(ucp_worker_fence(state().worker->native()), "fence");
 }
 
 endpoint_counters endpoint::counters() const {
-  endpoint_counters now = state().counters;
+  endpoint_counters now = state().counters();
   now.pending_operations = state().waits().size();
   return now;
 }
 
 std::string endpoint::to_string() const {
-  if (state().native == nullptr) detail::raise(state().state, "endpoint::to_string", peer_name());
+  if (state().native() == nullptr) detail::raise(state().state(), "endpoint::to_string", peer_name());
   return detail::ucx::printed_by([this](FILE* stream) { ucp_ep_print_info(native_handle(), stream); });
 }
 

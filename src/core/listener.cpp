@@ -2,6 +2,7 @@
 
 #include <deque>
 
+#include "core/connection/worker_state.hpp"
 #include "coucx/io/timer.hpp"
 #include "io/tcp_socket.hpp"
 
@@ -11,17 +12,15 @@ namespace detail {
 class listener_state final : public counted {
  public:
   listener_state(worker_state& local, const socket_address& address) : worker(&local) {
-    if (local.one_peer) raise(errc::invalid_argument, "listening on a worker for one peer");
+    if (local.one_peer()) raise(errc::invalid_argument, "listening on a worker for one peer");
     ucp_listener_params_t params{};
     params.field_mask = UCP_LISTENER_PARAM_FIELD_SOCK_ADDR | UCP_LISTENER_PARAM_FIELD_CONN_HANDLER;
     params.sockaddr = {address.native_handle(), address.size()};
     params.conn_handler = {on_request, this};
-    check(ucp_listener_create(local.native, &params, &native), "listen on " + address.to_string());
+    ucp_listener_h made = nullptr;
+    check(ucp_listener_create(local.native(), &params, &made), "listen on " + address.to_string());
+    native.reset(made);
     local.touch();
-  }
-
-  ~listener_state() override {
-    if (!worker->context->origin.inherited()) ucp_listener_destroy(native);
   }
 
   void drop_handle() noexcept {
@@ -32,7 +31,7 @@ class listener_state final : public counted {
 
   void reject(ucp_conn_request_h request) const noexcept {
     if (worker->context->origin.inherited()) return;
-    ucp_listener_reject(native, request);
+    ucp_listener_reject(native.get(), request);
     worker->drain();
   }
 
@@ -47,13 +46,13 @@ class listener_state final : public counted {
   }
 
   ref<worker_state> worker;
-  ucp_listener_h native = nullptr;
+  listener_handle native;
 
  private:
   static void on_request(ucp_conn_request_h request, void* pointer) noexcept {
     auto& self = *static_cast<listener_state*>(pointer);
     if (!self.open_ || self.requests_.size() >= 4096) {
-      ucp_listener_reject(self.native, request);
+      ucp_listener_reject(self.native.get(), request);
       return;
     }
     self.requests_.push_back(request);
@@ -69,9 +68,9 @@ namespace {
 
 ref<connection> open_endpoint(worker_state& worker, bool coucx_peer, const socket_address& peer,
                               ucp_ep_params_t& params) {
-  if (worker.state.failed()) raise(worker.state, "connecting through a worker that has stopped");
+  if (worker.state().failed()) raise(worker.state(), "connecting through a worker that has stopped");
   auto state = make_ref<connection>(worker, coucx_peer, peer.to_string());
-  state->worker_pin = ref(&worker);
+  state->claim();
   state->open(params);
   state->greet();
   return state;
@@ -84,7 +83,8 @@ task<endpoint> accept_next(ref<listener_state> listener) {
 
 task<endpoint> connect_natively(ref<worker_state> worker, std::string host, std::uint16_t port,
                                 peer_kind kind) {
-  if (worker->one_peer) raise(errc::invalid_argument, "connecting to a listener from a worker for one peer");
+  if (worker->one_peer())
+    raise(errc::invalid_argument, "connecting to a listener from a worker for one peer");
   const auto addresses = co_await resolve(host, port);
   const socket_address& address = addresses.at(0);
   ucp_ep_params_t params{};
@@ -150,11 +150,11 @@ std::uint16_t listener::port() const {
   if (!state_) detail::raise(errc::invalid_handle, "listener");
   ucp_listener_attr_t attributes{};
   attributes.field_mask = UCP_LISTENER_ATTR_FIELD_SOCKADDR;
-  detail::check(ucp_listener_query(state_->native, &attributes), "ucp_listener_query");
+  detail::check(ucp_listener_query(state_->native.get(), &attributes), "ucp_listener_query");
   return socket_address(*reinterpret_cast<const sockaddr*>(&attributes.sockaddr)).port();
 }
 
-ucp_listener_h listener::native_handle() const noexcept { return state_ ? state_->native : nullptr; }
+ucp_listener_h listener::native_handle() const noexcept { return state_ ? state_->native.get() : nullptr; }
 
 task<endpoint> connect_to_listener(worker& local, std::string host, std::uint16_t port, peer_kind peer,
                                    duration limit) {

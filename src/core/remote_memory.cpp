@@ -4,22 +4,18 @@
 
 namespace coucx {
 
-void detail::remote_region::on_teardown() noexcept {
-  if (rkey != nullptr && !endpoint->context->origin.inherited()) ucp_rkey_destroy(rkey);
-  rkey = nullptr;
-}
-
 remote_memory::remote_memory(endpoint& through, const memory_descriptor& descriptor)
     : state_(detail::make_ref<detail::remote_region>()) {
   detail::connection& peer = through.state();
-  if (peer.state.failed()) detail::raise(peer.state, "remote_memory", peer.label);
+  if (peer.state().failed()) detail::raise(peer.state(), "remote_memory", peer.label());
   detail::remote_region& region = *state_;
-  region.endpoint = detail::ref(&peer);
+  region.link = detail::ref<detail::peer_link>(&peer);
+  region.calls = &peer.calls;
   region.bounds = descriptor.extent_;
   region.key = descriptor.segment_.key;
   peer.attachments.push_back(region);
 
-  if (peer.same_host_transport) {
+  if (peer.path().same_host) {
     region.mapping = detail::shared_segment::attach(descriptor.segment_, descriptor.rights() != access::read);
   }
   if (region.mapping) {
@@ -33,14 +29,15 @@ remote_memory::remote_memory(endpoint& through, const memory_descriptor& descrip
   const bool on_host = region.bounds.type == memory_type::host;
   // A network card's atomics are not atomic with a CPU's, which any mapped or served peer would use.
   const bool cpu_atomics = on_host && (!shared_fate || descriptor.segment_.inode != 0);
-  if (!can_serve || shared_fate || peer.rdma) region.path = rma_path::native;
+  if (!can_serve || shared_fate || peer.path().rdma) region.path = rma_path::native;
   if (!can_serve || (region.path == rma_path::native && !cpu_atomics)) region.atomic_path = rma_path::native;
   if (region.path != rma_path::native) return;
   if (descriptor.rkey_.empty()) {
     region.bounds.rights = region.bounds.size == 0 ? region.bounds.rights : access::none;
   } else {
-    detail::check(ucp_ep_rkey_unpack(peer.native, descriptor.rkey_.data(), &region.rkey),
-                  "ucp_ep_rkey_unpack");
+    ucp_rkey_h rkey = nullptr;
+    detail::check(ucp_ep_rkey_unpack(peer.native(), descriptor.rkey_.data(), &rkey), "ucp_ep_rkey_unpack");
+    region.rkey.reset(rkey);
   }
 }
 

@@ -1,33 +1,41 @@
 #include "coucx/core/worker.hpp"
 
+#include "core/connection/worker_state.hpp"
 #include "core/ucx/version.hpp"
 
 namespace coucx {
 
 worker::worker(event_loop& loop, const context& ucx, sharing mode)
-    : state_(detail::make_ref<detail::worker_state>(loop.state(), ucx.state(),
-                                                    detail::worker_purpose{mode == sharing::one_peer})) {}
+    : state_(detail::ref<detail::polled_worker>(new detail::worker_state(
+          loop.state(), ucx.state(), detail::worker_purpose{mode == sharing::one_peer}))) {}
+
+detail::worker_state& worker::state() const {
+  if (!state_) detail::raise(errc::invalid_handle, "worker");
+  return static_cast<detail::worker_state&>(*state_.get());
+}
+
+address worker::address() const { return state().own_address(); }
 
 detail::worker_state& worker::running_state(std::string_view operation) const {
-  if (state().state.failed()) detail::raise(state().state, operation, state().label);
+  if (state().state().failed()) detail::raise(state().state(), operation, state().label());
   state().touch();
   return state();
 }
 
 task<> worker::flush() {
-  const auto endpoints = running_state("worker::flush").endpoints();
+  const auto endpoints = running_state("worker::flush").connections();
   for (const auto& each : endpoints) {
     const detail::status outcome = co_await each->flush();
-    if (outcome.failed() && outcome != errc::closed) detail::raise(outcome, "flush", each->label);
+    if (outcome.failed() && outcome != errc::closed) detail::raise(outcome, "flush", each->label());
   }
 }
 
-void worker::fence() { detail::check(ucp_worker_fence(running_state("fence").native), "fence"); }
+void worker::fence() { detail::check(ucp_worker_fence(running_state("fence").native()), "fence"); }
 
 bool worker::progress() { return running_state("worker::progress").poll(); }
 
 bool worker::arm() {
-  const ucs_status_t code = ucp_worker_arm(running_state("worker::arm").native);
+  const ucs_status_t code = ucp_worker_arm(running_state("worker::arm").native());
   if (code != UCS_ERR_BUSY) detail::check(code, "worker::arm");
   return code == UCS_OK;
 }
@@ -39,7 +47,7 @@ task<> worker::wait() {
 
 std::string worker::to_string() const {
   return detail::ucx::printed_by(
-      [native = state().native](FILE* stream) { ucp_worker_print_info(native, stream); });
+      [native = state().native()](FILE* stream) { ucp_worker_print_info(native, stream); });
 }
 
 }  // namespace coucx

@@ -5,7 +5,7 @@
 namespace coucx {
 namespace detail {
 
-channel_state::channel_state(connection& parent, am_id id, std::size_t max_message_size)
+channel_state::channel_state(peer_link& parent, am_id id, std::size_t max_message_size)
     : endpoint(parent),
       sender(parent, id, max_message_size),
       receiver(parent, id, max_message_size),
@@ -16,8 +16,8 @@ void channel_state::open() {
     raise(errc::invalid_argument, "opening a channel for the second time");
   endpoint.attachments.push_back(*this);
   receiver.open();
-  if (endpoint.state.failed()) on_failure();
-  if (endpoint.native == nullptr) on_teardown();
+  if (endpoint.state().failed()) on_failure();
+  if (endpoint.native() == nullptr) on_teardown();
 }
 
 void channel_state::drop_handle() noexcept {
@@ -33,7 +33,7 @@ bool channel_state::refill() noexcept {
   if (!arrived() && may_linger && endpoint.worker->prompt) {
     sender.flush_if_alone();
     receiver.drop_batch();
-    if (endpoint.state.failed() || !endpoint.worker->linger(arrived)) return false;
+    if (endpoint.state().failed() || !endpoint.worker->linger(arrived)) return false;
   }
   return receiver.load_batch();
 }
@@ -46,7 +46,7 @@ void channel_state::on_message(ref<inbound> arrived) noexcept {
     return;
   }
   // Another core wrote the batch. Each length depends on the one before, so reading would miss line by line.
-  if (arrived->size > short_message && endpoint.same_host_transport) {
+  if (arrived->size > short_message && endpoint.path().same_host) {
     for (std::size_t at = 0; at < std::min<std::size_t>(arrived->size, 2048); at += 64)
       __builtin_prefetch(arrived->data + at);
   }
@@ -68,16 +68,16 @@ void channel_state::on_message(ref<inbound> arrived) noexcept {
 }
 
 void channel_state::on_failure() noexcept {
-  sender.on_failure(endpoint.state);
-  if (!endpoint.inbox_readable) receiver.end_now(endpoint.state);
+  sender.on_failure(endpoint.state());
+  if (!endpoint.inbox_readable()) receiver.end_now(endpoint.state());
 }
 
 void channel_state::on_teardown() noexcept {
-  sender.recall_loans(endpoint.state);
-  if (endpoint.inbox_readable) {
-    receiver.end_after_unread(endpoint.state);
+  sender.recall_loans(endpoint.state());
+  if (endpoint.inbox_readable()) {
+    receiver.end_after_unread(endpoint.state());
   } else {
-    receiver.end_now(endpoint.state);
+    receiver.end_now(endpoint.state());
     receiver.drop_unread();
   }
 }
@@ -89,16 +89,16 @@ void channel_state::list_waits(std::vector<std::string_view>& names) const {
 
 namespace {
 
-task<> flush_channel(ref<connection> endpoint) {
+task<> flush_channel(ref<peer_link> endpoint) {
   if (!endpoint) raise(errc::invalid_handle, "channel::flush");
   const status outcome = co_await endpoint->flush();
-  if (outcome.failed()) raise(outcome, "channel::flush", endpoint->label);
+  if (outcome.failed()) raise(outcome, "channel::flush", endpoint->label());
 }
 
-task<> shut_down_channel(ref<connection> endpoint, channel_state* channel) {
+task<> shut_down_channel(ref<peer_link> endpoint, channel_state* channel) {
   if (!endpoint) raise(errc::invalid_handle, "channel::shutdown");
   const status outcome = co_await channel->sender.shut_down();
-  if (outcome.failed()) raise(outcome, "channel::shutdown", endpoint->label);
+  if (outcome.failed()) raise(outcome, "channel::shutdown", endpoint->label());
 }
 
 }  // namespace
@@ -107,7 +107,8 @@ task<> shut_down_channel(ref<connection> endpoint, channel_state* channel) {
 channel::channel(endpoint& over, channel_id id, const channel_options& options) : endpoint_(&over.state()) {
   if (id > max_channel_id)
     detail::raise(errc::invalid_argument, "opening a channel (its id is above max_channel_id)");
-  if (!endpoint_->speaks_coucx) detail::raise(errc::invalid_argument, "opening a channel", endpoint_->label);
+  if (!endpoint_->speaks_coucx)
+    detail::raise(errc::invalid_argument, "opening a channel", endpoint_->label());
   if (!endpoint_->supports(feature::am)) detail::raise(errc::feature_disabled, "opening a channel");
   const std::size_t limit =
       options.max_message_size != 0 ? options.max_message_size : endpoint_->context->options.max_message_size;

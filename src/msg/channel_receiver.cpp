@@ -33,7 +33,7 @@ bool is_whole(const inbound& arrived) noexcept {
 
 }  // namespace
 
-channel_receiver::channel_receiver(connection& endpoint, am_id id, std::size_t max_message_size)
+channel_receiver::channel_receiver(peer_link& endpoint, am_id id, std::size_t max_message_size)
     : endpoint_(endpoint), id_(id), max_message_size_(std::min(max_message_size, std::size_t{1} << 60)) {
   const auto size = static_cast<std::int64_t>(
       std::min(endpoint.context->options.receive_limit / 16, std::size_t{64} << 20));
@@ -141,7 +141,7 @@ void channel_receiver::on_batch(ref<inbound> arrived) noexcept {
 void channel_receiver::on_sequenced(const frame& header, ref<inbound> arrived) noexcept {
   const std::size_t size = header.kind == frame::type::loan ? header.first : arrived->size;
   if (size > max_message_size_) reject(errc::message_too_large);
-  if (header.kind == frame::type::single && !endpoint_.same_host_transport && ended_.ok()) widen();
+  if (header.kind == frame::type::single && !endpoint_.path().same_host && ended_.ok()) widen();
   admit(size) ? queue_in_order(std::move(arrived)) : discard(std::move(arrived));
 }
 
@@ -192,7 +192,7 @@ void channel_receiver::on_frame(const frame& header) noexcept {
 
 void channel_receiver::run() {
   discarded_.clear();
-  if (ended_.failed() || endpoint_.state.failed()) return;
+  if (ended_.failed() || endpoint_.state().failed()) return;
   bool copied = false;
   for (inbound& arrived : ordered_) {
     if (arrived.now == inbound::stage::announced) arrived.fetch(endpoint_, *this);

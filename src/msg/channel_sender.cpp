@@ -22,13 +22,13 @@ struct channel_sender::loan : list_hook<>, recycled {
   wait_list repaid;
 };
 
-void post_frame(connection& endpoint, am_id id, const frame& header) noexcept {
-  if (endpoint.state.failed()) return;
+void post_frame(peer_link& endpoint, am_id id, const frame& header) noexcept {
+  if (endpoint.state().failed()) return;
   auto carrier = std::make_unique<owned_send>();
   endpoint.post(id, header.bytes(), {}, carrier);
 }
 
-channel_sender::channel_sender(connection& endpoint, am_id id, std::size_t max_message_size)
+channel_sender::channel_sender(peer_link& endpoint, am_id id, std::size_t max_message_size)
     : max_message_size_(max_message_size), endpoint_(endpoint), id_(id) {}
 
 channel_sender::~channel_sender() { recall_loans(errc::cancelled); }
@@ -45,7 +45,7 @@ channel_sender::~channel_sender() { recall_loans(errc::cancelled); }
 
 [[gnu::noinline]] void channel_sender::renew_batch(std::size_t needed) {
   auto made = std::make_unique<owned_send>();
-  made->payload = block(std::max(endpoint_.segment_payload, needed));
+  made->payload = block(std::max(endpoint_.path().segment_payload, needed));
   batch_ = std::move(made);
 }
 
@@ -149,7 +149,7 @@ task<status> channel_sender::send_by_rendezvous(std::span<const const_buffer> pi
     std::unique_ptr<owned_send> carrier = std::make_unique<pooled_send>(std::move(owned));
     const frame header = start_large(frame::type::single, size);
     endpoint_.post(id_, header.bytes(), pieces[0], carrier, UCP_AM_SEND_FLAG_RNDV);
-    co_return endpoint_.state;
+    co_return endpoint_.state();
   }
   const iov_list list(pieces);
   if (list.mixes_memory_types()) co_return errc::invalid_argument;
@@ -168,7 +168,7 @@ task<status> channel_sender::send_by_rendezvous(std::span<const const_buffer> pi
 bool channel_sender::can_lend(const_buffer bytes) noexcept {
   const region* memory = bytes.registration();
   if (memory == nullptr || !memory->segment || bytes.size() < default_segment_payload) return false;
-  if (endpoint_.same_host_transport && !std::exchange(lease_tried_, true)) {
+  if (endpoint_.path().same_host && !std::exchange(lease_tried_, true)) {
     try {
       lease_ = shared_segment::create(0, random_id());
       post_frame(endpoint_, id_, {.kind = frame::type::offer, .segment = lease_.name()});
@@ -191,7 +191,7 @@ task<status> channel_sender::lend(const_buffer bytes, pooled_buffer owned) {
   header.segment = lent->memory->segment.name();
   post_frame(endpoint_, id_, header);
   endpoint_.touch();
-  if (!waits) co_return endpoint_.state;
+  if (!waits) co_return endpoint_.state();
   committed repayment(endpoint_, wait_on(lent->repaid));
   co_return co_await repayment;
 }
@@ -210,7 +210,7 @@ task<status> channel_sender::shut_down() {
   const status taken = co_await credit.take_turn(turn);
   if (taken.failed()) co_return taken;
   finish(errc::closed, false);
-  co_return endpoint_.state == errc::closed ? status() : endpoint_.state;
+  co_return endpoint_.state() == errc::closed ? status() : endpoint_.state();
 }
 
 void channel_sender::finish(status why, bool failed) noexcept {

@@ -168,7 +168,7 @@ void pending_call::abandon() noexcept {
 }
 
 void pending_call::throw_failure(status why) const {
-  std::string context = client_ != nullptr ? client_->endpoint_->label : "";
+  std::string context = client_ != nullptr ? client_->endpoint_->label() : "";
   if (why == errc::handler_failed)
     context += ", which says \"" + printable(reply_.text().substr(0, 1024)) + '"';
   raise(why, "call to method " + std::to_string(method_), context);

@@ -115,7 +115,7 @@ class acceptor_state final : public counted {
     const auto ours = local->own_address().serialise();
     co_await send_handshake(client, step::offer, 0, ours);
     const auto created = co_await expect_handshake(client, step::created);
-    endpoint peer(local->endpoint_paired_with(address::parse(created.body), created.number));
+    endpoint peer(local->pairing.endpoint_paired_with(address::parse(created.body), created.number));
     co_await until_transport_connected(peer.state());
     co_await send_handshake(client, step::created, 0, {});
     co_await finish_handshake(peer.state(), client);

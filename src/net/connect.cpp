@@ -13,7 +13,7 @@ endpoint answer_offer(const worker_source& workers, const handshake_message& off
                       const tcp_socket& server) try {
   const address theirs = address::parse(offer.body);
   const auto local = workers.get(theirs.profile().transport.tcp_receive_segment == wide_tcp_segment);
-  return endpoint(local->new_endpoint_to(theirs));
+  return endpoint(local->pairing.new_endpoint_to(theirs));
 } catch (const std::exception& failure) {
   send_refusal(server, failure);
   throw;
@@ -27,7 +27,7 @@ task<endpoint> shake_hands(worker_source workers, std::string host, std::uint16_
   const auto offer = co_await expect_handshake(socket, step::offer);
 
   endpoint peer = answer_offer(workers, offer, socket);
-  const auto ours = peer.state().worker->own_address().serialise();
+  const auto ours = peer.state().parent().own_address().serialise();
   co_await send_handshake(socket, step::created, peer.state().ordinal, ours);
   co_await until_transport_connected(peer.state());
   co_await expect_handshake(socket, step::created);

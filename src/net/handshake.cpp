@@ -56,7 +56,7 @@ task<handshake_message> expect_handshake(tcp_socket& socket, handshake_message::
 
 task<> until_transport_connected(connection& endpoint) {
   const status flushed = co_await endpoint.flush_native();
-  if (flushed.failed()) raise(flushed, "handshake", endpoint.label);
+  if (flushed.failed()) raise(flushed, "handshake", endpoint.label());
 }
 
 task<> finish_handshake(connection& endpoint, tcp_socket& socket) {

@@ -3,6 +3,7 @@
 #include <string>
 #include <vector>
 
+#include "core/connection/worker_state.hpp"
 #include "coucx/core/detail/connection/connection.hpp"
 #include "coucx/core/detail/wire/sealed.hpp"
 #include "io/tcp_socket.hpp"

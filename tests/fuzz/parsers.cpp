@@ -4,6 +4,7 @@
 #include <coucx/core/local_memory.hpp>
 #include <coucx/msg/detail/frame.hpp>
 #include <cstdlib>
+#include "core/rma/server.hpp"
 #include "net/handshake.hpp"
 
 namespace fuzz {
@@ -45,16 +46,26 @@ std::pair<const_buffer, const_buffer> header_and_payload(const_buffer input) {
 /// Performs what the message is allowed to on a real region, where AddressSanitizer sees any overrun.
 void control_message(const_buffer input) {
   const auto [header, payload] = header_and_payload(input);
-  const auto message = control::parse(header, payload.size());
-  if (!message || message->kind < control::type::put || message->kind > control::type::atomic) return;
+  const auto frame = parse_control(header, payload.size());
+  if (!frame) return;
+  require(as_text(header_of(*frame)) == as_text(header));
   std::vector<std::byte> memory(200);
   const extent region{reinterpret_cast<std::uintptr_t>(memory.data()), memory.size(), access::read_write};
-  mutable_buffer bytes;
-  if (locate(*message, payload.size(), region, bytes).failed()) return;
-  require(message->kind != control::type::put || bytes.size() == payload.size());
-  require(message->kind != control::type::atomic ||
-          reinterpret_cast<std::uintptr_t>(bytes.data()) % bytes.size() == 0);
-  std::memset(bytes.data(), 1, bytes.size());
+  const auto touch = [&](access_request::type kind, const access_span& span, std::size_t size) {
+    mutable_buffer bytes;
+    const access_request what{.kind = kind, .offset = span.offset, .size = span.length};
+    if (locate(what, span.position, size, region, bytes).failed()) return;
+    require(bytes.size() == size);
+    require(kind != access_request::type::atomic ||
+            reinterpret_cast<std::uintptr_t>(bytes.data()) % size == 0);
+    std::memset(bytes.data(), 1, bytes.size());
+  };
+  if (const auto* put = std::get_if<put_frame>(&*frame))
+    touch(access_request::type::put, put->span, payload.size());
+  if (const auto* get = std::get_if<get_frame>(&*frame))
+    touch(access_request::type::get, get->span, get->size);
+  if (const auto* atomic = std::get_if<atomic_frame>(&*frame))
+    touch(access_request::type::atomic, {.offset = atomic->offset, .length = atomic->width}, atomic->width);
 }
 
 void batch(const_buffer input) {

@@ -127,7 +127,7 @@ TRANSPORT_TEST(connections, segments_are_wide_only_if_both_sides_can_have_them) 
       const auto segment =
           server == &door && client == 0 ? detail::wide_tcp_segment : detail::plain_tcp_segment;
       for (auto [from, to] : {std::pair(&a, &b), std::pair(&b, &a)}) {
-        EXPECT_EQ(from->state().worker->transport().tcp_receive_segment, segment);
+        EXPECT_EQ(from->state().parent().profile().transport.tcp_receive_segment, segment);
         const auto [none, got] = co_await when_all(from->am_send(1, {}, sent), to->am_recv(1));
         EXPECT_TRUE(same(got.payload(), sent));
       }

@@ -7,9 +7,6 @@
 #include "coucx/core/detail/wire/worker_profile.hpp"
 
 namespace coucx {
-namespace detail {
-class worker_state;
-}  // namespace detail
 
 /// What another worker needs to reach a worker. A plain value: copy it, and send it by any means.
 /// @ingroup handles
@@ -41,12 +38,16 @@ class address {
   [[nodiscard]] bool empty() const noexcept { return native_bytes().empty(); }
 
   /// @cond
+  address(const detail::worker_profile& profile, std::vector<std::byte> network,
+          std::vector<std::byte> everywhere)
+      : profile_(profile), network_(std::move(network)), everywhere_(std::move(everywhere)) {}
+  [[nodiscard]] const ucp_address_t* native_for(bool with_shared_memory) const noexcept {
+    return with_shared_memory ? native_handle() : reinterpret_cast<const ucp_address_t*>(network_.data());
+  }
   [[nodiscard]] const detail::worker_profile& profile() const noexcept { return profile_; }
   /// @endcond
 
  private:
-  friend class detail::worker_state;
-
   detail::worker_profile profile_;
   std::vector<std::byte> network_;
   std::vector<std::byte> everywhere_;  // With shared memory; only from a worker that may use it.

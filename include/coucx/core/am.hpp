@@ -65,7 +65,7 @@ class am_message {
 
   /// Names the sender, as endpoint::peer_name() does.
   [[nodiscard]] std::string_view peer_name() const noexcept {
-    return sender() != nullptr ? std::string_view(origin_->label) : std::string_view();
+    return sender() != nullptr ? std::string_view(origin_->label()) : std::string_view();
   }
 
  private:
@@ -74,9 +74,9 @@ class am_message {
   am_message(detail::ref<detail::inbound> message, detail::ref<detail::am_origin> origin) noexcept
       : message_(std::move(message)), origin_(std::move(origin)) {}
 
-  [[nodiscard]] detail::connection* sender() const noexcept {
+  [[nodiscard]] detail::peer_link* sender() const noexcept {
     if (!message_ || origin_.get() == message_->worker_pin.get()) return nullptr;
-    return static_cast<detail::connection*>(origin_.get());
+    return static_cast<detail::peer_link*>(origin_.get());
   }
 
   detail::ref<detail::inbound> message_;  // It pins the worker, which the origin needs to the last.

@@ -5,8 +5,10 @@
 #include <vector>
 
 #include "coucx/core/buffer_pool.hpp"
+#include "coucx/core/detail/connection/connection.hpp"
 #include "coucx/core/detail/ops/stream_recv.hpp"
 #include "coucx/core/detail/rma/access.hpp"
+#include "coucx/core/remote_memory.hpp"
 #include "coucx/core/worker.hpp"
 
 namespace coucx {
@@ -89,7 +91,7 @@ class endpoint : public tag_receiver<endpoint> {
   }
   /// Fills several buffers in order, likewise, and gives their total size.
   task<std::size_t> stream_recv_exactly(std::span<const mutable_buffer> pieces) {
-    return detail::stream_recv_pieces(detail::ref(state_.get()), pieces);
+    return detail::stream_recv_pieces(detail::ref<detail::peer_link>(state_.get()), pieces);
   }
 
   /// @}
@@ -119,7 +121,7 @@ class endpoint : public tag_receiver<endpoint> {
   /// Like am_recv(), but leaves a large payload with the sender, for am_message::fetch().
   [[nodiscard]] auto am_recv_header(am_id id) noexcept { return detail::am_recv_op(state_.get(), id, false); }
   /// The longest header that am_send() takes.
-  [[nodiscard]] std::size_t max_am_header() const { return state().worker->max_am_header; }
+  [[nodiscard]] std::size_t max_am_header() const { return state().worker->max_am_header(); }
 
   /// @}
   /// @name Remote memory
@@ -130,12 +132,12 @@ class endpoint : public tag_receiver<endpoint> {
   /// path, where that takes a flush().
   [[nodiscard]] auto put(const const_buffer& data, const remote_memory& target,
                          std::size_t offset = 0) noexcept {
-    return detail::rma_op(state_.get(), data, target, offset);
+    return detail::rma_op(state_.get(), data, target.state(), offset);
   }
   /// Fills `into` from `offset`.
   [[nodiscard]] auto get(const mutable_buffer& into, const remote_memory& source,
                          std::size_t offset = 0) noexcept {
-    return detail::rma_op(state_.get(), into, source, offset);
+    return detail::rma_op(state_.get(), into, source.state(), offset);
   }
   /// Writes `data` at `offset`, then sends an empty message with `tag`. Whoever receives that sees the bytes.
   task<> put_notify(const_buffer data, const remote_memory& target, std::size_t offset, tag_t tag);
@@ -149,53 +151,54 @@ class endpoint : public tag_receiver<endpoint> {
   /// Adds `operand`.
   template <atomic_operand T>
   [[nodiscard]] auto atomic_add(const remote_memory& target, std::size_t offset, T operand) noexcept {
-    return detail::atomic_op<atomic::add, T, void>(state_.get(), target, offset, operand);
+    return detail::atomic_op<atomic::add, T, void>(state_.get(), target.state(), offset, operand);
   }
   /// Adds `operand`, and gives the old value.
   template <atomic_operand T>
   [[nodiscard]] auto atomic_fetch_add(const remote_memory& target, std::size_t offset, T operand) noexcept {
-    return detail::atomic_op<atomic::add, T, T>(state_.get(), target, offset, operand);
+    return detail::atomic_op<atomic::add, T, T>(state_.get(), target.state(), offset, operand);
   }
   /// Applies bitwise and with `operand`.
   template <atomic_operand T>
   [[nodiscard]] auto atomic_and(const remote_memory& target, std::size_t offset, T operand) noexcept {
-    return detail::atomic_op<atomic::bit_and, T, void>(state_.get(), target, offset, operand);
+    return detail::atomic_op<atomic::bit_and, T, void>(state_.get(), target.state(), offset, operand);
   }
   /// Applies bitwise and with `operand`, and gives the old value.
   template <atomic_operand T>
   [[nodiscard]] auto atomic_fetch_and(const remote_memory& target, std::size_t offset, T operand) noexcept {
-    return detail::atomic_op<atomic::bit_and, T, T>(state_.get(), target, offset, operand);
+    return detail::atomic_op<atomic::bit_and, T, T>(state_.get(), target.state(), offset, operand);
   }
   /// Applies bitwise or with `operand`.
   template <atomic_operand T>
   [[nodiscard]] auto atomic_or(const remote_memory& target, std::size_t offset, T operand) noexcept {
-    return detail::atomic_op<atomic::bit_or, T, void>(state_.get(), target, offset, operand);
+    return detail::atomic_op<atomic::bit_or, T, void>(state_.get(), target.state(), offset, operand);
   }
   /// Applies bitwise or with `operand`, and gives the old value.
   template <atomic_operand T>
   [[nodiscard]] auto atomic_fetch_or(const remote_memory& target, std::size_t offset, T operand) noexcept {
-    return detail::atomic_op<atomic::bit_or, T, T>(state_.get(), target, offset, operand);
+    return detail::atomic_op<atomic::bit_or, T, T>(state_.get(), target.state(), offset, operand);
   }
   /// Applies bitwise exclusive or with `operand`.
   template <atomic_operand T>
   [[nodiscard]] auto atomic_xor(const remote_memory& target, std::size_t offset, T operand) noexcept {
-    return detail::atomic_op<atomic::bit_xor, T, void>(state_.get(), target, offset, operand);
+    return detail::atomic_op<atomic::bit_xor, T, void>(state_.get(), target.state(), offset, operand);
   }
   /// Applies bitwise exclusive or with `operand`, and gives the old value.
   template <atomic_operand T>
   [[nodiscard]] auto atomic_fetch_xor(const remote_memory& target, std::size_t offset, T operand) noexcept {
-    return detail::atomic_op<atomic::bit_xor, T, T>(state_.get(), target, offset, operand);
+    return detail::atomic_op<atomic::bit_xor, T, T>(state_.get(), target.state(), offset, operand);
   }
   /// Stores `value`, and gives the old one.
   template <atomic_operand T>
   [[nodiscard]] auto atomic_swap(const remote_memory& target, std::size_t offset, T value) noexcept {
-    return detail::atomic_op<atomic::swap, T, T>(state_.get(), target, offset, value);
+    return detail::atomic_op<atomic::swap, T, T>(state_.get(), target.state(), offset, value);
   }
   /// Stores `desired` if the value equals `expected`, and gives the old value either way.
   template <atomic_operand T>
   [[nodiscard]] auto atomic_compare_swap(const remote_memory& target, std::size_t offset, T expected,
                                          T desired) noexcept {
-    return detail::atomic_op<atomic::compare_swap, T, T>(state_.get(), target, offset, desired, expected);
+    return detail::atomic_op<atomic::compare_swap, T, T>(state_.get(), target.state(), offset, desired,
+                                                         expected);
   }
 
   /// @}
@@ -221,7 +224,7 @@ class endpoint : public tag_receiver<endpoint> {
   task<std::error_code> closed();
   /// Why the connection has ended; zero while it is open.
   [[nodiscard]] std::error_code error() const noexcept {
-    return (state_ ? state_->state : detail::status(errc::invalid_handle)).code();
+    return (state_ ? state_->state() : detail::status(errc::invalid_handle)).code();
   }
 
   /// @}
@@ -229,17 +232,17 @@ class endpoint : public tag_receiver<endpoint> {
   /// @{
 
   /// The peer's host and port if the connection began over TCP, and otherwise its process.
-  [[nodiscard]] const std::string& peer_name() const { return state().label; }
+  [[nodiscard]] const std::string& peer_name() const { return state().label(); }
   /// The address of the peer's worker; empty for a connection made through a listener.
   [[nodiscard]] const address& peer_address() const { return state().peer_address; }
   /// The transports in use, such as "posix/memory" or "tcp/eth0". The first carries the messages.
-  [[nodiscard]] const std::vector<std::string>& transports() const { return state().transports; }
+  [[nodiscard]] const std::vector<std::string>& transports() const { return state().path().transports; }
   /// Traffic so far. Tags received on a shared worker are not included.
   [[nodiscard]] endpoint_counters counters() const;
   /// UCX's description of the lanes and protocols.
   [[nodiscard]] std::string to_string() const;
   /// UCX's handle; null once the connection has ended.
-  [[nodiscard]] ucp_ep_h native_handle() const noexcept { return state_ ? state_->native : nullptr; }
+  [[nodiscard]] ucp_ep_h native_handle() const noexcept { return state_ ? state_->native() : nullptr; }
 
   /// @}
 

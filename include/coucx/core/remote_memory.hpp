@@ -4,6 +4,7 @@
 #include <span>
 
 #include "coucx/core/detail/rma/remote_region.hpp"
+#include "coucx/core/local_memory.hpp"
 
 namespace coucx {
 
@@ -37,7 +38,7 @@ class remote_memory {
   [[nodiscard]] std::span<std::byte> mutable_view() const noexcept { return mapped(access::read_write); }
 
   /// UCX's remote key; null unless the path is native and the endpoint open.
-  [[nodiscard]] ucp_rkey_h native_handle() const noexcept { return state_ ? state_->rkey : nullptr; }
+  [[nodiscard]] ucp_rkey_h native_handle() const noexcept { return state_ ? state_->rkey.get() : nullptr; }
 
   /// @cond
   [[nodiscard]] detail::remote_region* state() const noexcept { return state_.get(); }

@@ -3,11 +3,16 @@
 #include <optional>
 #include <string>
 
+#include "coucx/core/address.hpp"
+#include "coucx/core/context.hpp"
 #include "coucx/core/detail/ops/am_recv.hpp"
 #include "coucx/core/tag.hpp"
 #include "coucx/io/event_loop.hpp"
 
 namespace coucx {
+namespace detail {
+class worker_state;
+}  // namespace detail
 
 /// How many peers a worker serves.
 /// @ingroup handles
@@ -31,7 +36,7 @@ class worker : public tag_receiver<worker> {
   worker(event_loop& loop, const context& ucx, sharing mode = sharing::many_peers);
 
   /// What a peer needs to make an endpoint to this worker.
-  [[nodiscard]] coucx::address address() const { return state().own_address(); }
+  [[nodiscard]] coucx::address address() const;
 
   /// Receives the next active message on `id` from any sender, and gives an am_message.
   /// A receive on the sender's endpoint has priority. Cancelling it is harmless.
@@ -60,13 +65,10 @@ class worker : public tag_receiver<worker> {
   /// UCX's description of the worker.
   [[nodiscard]] std::string to_string() const;
   /// UCX's handle; null once moved from.
-  [[nodiscard]] ucp_worker_h native_handle() const noexcept { return state_ ? state_->native : nullptr; }
+  [[nodiscard]] ucp_worker_h native_handle() const noexcept { return state_ ? state_->native() : nullptr; }
 
   /// @cond
-  [[nodiscard]] detail::worker_state& state() const {
-    if (!state_) detail::raise(errc::invalid_handle, "worker");
-    return *state_.get();
-  }
+  [[nodiscard]] detail::worker_state& state() const;
   /// @endcond
 
  private:
@@ -76,7 +78,7 @@ class worker : public tag_receiver<worker> {
   }
   [[nodiscard]] detail::worker_state& running_state(std::string_view operation) const;
 
-  detail::handle_ref<detail::worker_state> state_;
+  detail::handle_ref<detail::polled_worker> state_;
 };
 
 }  // namespace coucx

@@ -80,7 +80,7 @@ class channel {
   /// @endcond
 
  private:
-  detail::ref<detail::connection> endpoint_;
+  detail::ref<detail::peer_link> endpoint_;
   detail::handle_ref<detail::channel_state> state_;
 };
 

@@ -1,17 +1,20 @@
-// How an endpoint ends: by a close, a failure or an abort.
+// How a connection ends: by a close, a failure or an abort.
 
 #include <algorithm>
 
+#include "core/connection/peer_monitor.hpp"
+#include "core/connection/worker_state.hpp"
+#include "core/rma/served_path.hpp"
 #include "core/ucx/resources.hpp"
 #include "coucx/core/detail/connection/connection.hpp"
-#include "coucx/core/detail/rma/access.hpp"
+#include "coucx/core/detail/ops/request.hpp"
 
 namespace coucx::detail {
 namespace {
 
 /// Polls from outside the loop, for the short while that UCX needs to act on a close.
-template <class Done>
-void poll_briefly(worker_state& worker, Done done) noexcept {
+template <std::predicate Done>
+void poll_briefly(polled_worker& worker, Done done) noexcept {
   const auto deadline = clock::now() + std::chrono::milliseconds(10);
   while (!done() && clock::now() < deadline) worker.poll();
 }
@@ -20,31 +23,24 @@ void poll_briefly(worker_state& worker, Done done) noexcept {
 
 connection::~connection() {
   abort();
-  discard_inbox();
-  sinks_.clear();
-  inbox_.clear();
+  destroy_inbox();
   monitor_.reset();
 }
 
-status connection::explain(ucs_status_t code) noexcept {
-  const status meaning = classify(code);
-  if (meaning == errc::truncated) return meaning;
-  if (meaning.value() > 0) fail(meaning);
-  return state.failed() ? state : meaning;
+void connection::fail(status why) noexcept {
+  if (state_.failed()) return;
+  // The peer may confirm our close and exit so quickly that UCX reports its exit first.
+  if (stage_ == life_stage::closing && why == errc::peer_lost && monitor_ && monitor_->close_confirmed())
+    why = errc::closed;
+  // A plain peer cannot tell us of a clean close, so what it sent counts however it went.
+  end(why, !speaks_coucx && why == errc::peer_lost);
 }
 
-void connection::fail(status why) noexcept {
-  if (state.failed()) return;
-  // The peer may confirm our close and exit so quickly that UCX reports its exit first.
-  if (close_sent_ && why == errc::peer_lost && monitor_ && monitor_->close_confirmed()) why = errc::closed;
-  state = why;
-  // A plain peer cannot tell us of a clean close, so what it sent counts however it went.
-  inbox_readable = close_received_ || (!speaks_coucx && why == errc::peer_lost);
-  if (worker->sole == this) {
-    worker->tag_sender = nullptr;
-    worker->state = state;
-    worker->inbox_readable = inbox_readable;
-  }
+void connection::end(status why, bool readable) noexcept {
+  last_live_stage_ = std::exchange(stage_, life_stage::ending);
+  state_ = why;
+  inbox_readable_ = readable;
+  worker->follow(*this);
   loop->post(settle_);
   for (flow& each : flows_) each.shut(why);
   for (attachment& each : attachments) each.on_failure();
@@ -52,12 +48,12 @@ void connection::fail(status why) noexcept {
 }
 
 void connection::on_peer_gone() {
-  if (state.ok()) worker->drain();  // The peer's last words may be a close.
+  if (state_.ok()) worker->drain();  // The peer's last words may be a close.
   fail(errc::peer_lost);
 }
 
 void connection::abort() noexcept {
-  if (torn_down_) return;
+  if (stage_ == life_stage::ended) return;
   const ref self(this);
   fail(errc::aborted);
   tear_down();
@@ -66,88 +62,75 @@ void connection::abort() noexcept {
 void connection::drop_handle() noexcept {
   fail(errc::cancelled);
   abort();
+  settle_.unlink();
   discard_inbox();
 }
 
 void connection::settle() {
   const ref self(this);
   tear_down();
-  if (!worker_pin && !has_unread()) worker->forget_unclaimed(*this);
+  if (!worker_pin_ && !has_unread()) parent().pairing.forget(*this);
 }
 
-bool connection::has_unread() const noexcept {
-  bool unread = inbox_readable && !stream.empty();
-  inbox_.for_each([&](am_queue& queue) { unread = unread || !queue.messages().empty(); });
-  return unread;
-}
-
-void connection::discard_inbox() noexcept {
-  inbox_readable = false;
-  if (worker_pin && worker->one_peer) worker->inbox_readable = false;
-  settle_.unlink();
-  stream.clear();
-  inbox_.for_each([](am_queue& queue) { queue.clear(); });
-  for (attachment& each : attachments) each.on_teardown();
+void connection::on_late_read() noexcept {
+  if (!worker_pin_) loop->post(settle_);
 }
 
 void connection::tear_down() noexcept {
-  if (std::exchange(torn_down_, true) || native == nullptr) return;
+  if (std::exchange(stage_, life_stage::ended) == life_stage::ended || native_ == nullptr) return;
+  stop_receiving();
   const bool ours = !context->origin.inherited();
   if (ours) worker->digest();
   if (ours) say_goodbye();
   worker->remove(*this);
   if (ours) close_native();
-  native = nullptr;
-  poller = nullptr;
-  if (state == errc::no_resources) discard_inbox();  // Frees buffers for worker_state::restock().
-  if (worker->one_peer) worker->halt(state);
-  abandon_transfers();
-  release_waiters();
-  if (monitor_ && ours && worker->one_peer && same_host_transport) {
+  native_ = nullptr;
+  poller_ = nullptr;
+  if (state_ == errc::no_resources) discard_inbox();  // Frees buffers for restock().
+  if (worker->one_peer()) worker->halt(state_);
+
+  transfers.abandon_all(state_);
+  end_receivers();
+  calls.end_all(state_);
+  for (attachment& each : attachments) each.on_teardown();
+  changed.notify_all();
+
+  if (monitor_ && ours && worker->one_peer() && path_.same_host)
     peer_monitor::outlast(std::move(monitor_), ref<requester>(worker));
-  }
   monitor_.reset();
-  if (state == errc::peer_lost) remove_orphaned_segments(*context);
+  if (state_ == errc::peer_lost) remove_orphaned_segments(*context);
 }
 
 void connection::say_goodbye() noexcept {
   if (!speaks_coucx) return;
+  const bool peer_has_closed = inbox_readable_;
   if (monitor_ && monitor_->can_confirm()) {
-    if (close_received_) monitor_->confirm_close();
-  } else if (close_received_ || (state != errc::closed && state != errc::peer_lost)) {
-    post_control({.kind = close_received_ ? control::type::closed : control::type::reset});
-    poll_briefly(*worker, [this] { return queued_control <= 0; });
+    if (peer_has_closed) monitor_->confirm_close();
+  } else if (peer_has_closed || (state_ != errc::closed && state_ != errc::peer_lost)) {
+    post_control(peer_has_closed ? control_frame(closed_frame()) : reset_frame());
+    poll_briefly(*worker, [this] { return transfers.unsent_control <= 0; });
   }
 }
 
 void connection::close_native() noexcept {
   // Without failure handling UCX refuses a forced close, and a plain peer should see an orderly one.
-  const bool forced = !context->options.shared_fate && (speaks_coucx || state != errc::closed);
+  const bool forced = !context->options.shared_fate && (speaks_coucx || state_ != errc::closed);
   ucp_request_param_t param{};
   param.op_attr_mask = UCP_OP_ATTR_FIELD_FLAGS;
   param.flags = forced ? UCP_EP_CLOSE_FLAG_FORCE : 0;
-  void* closing = ucp_ep_close_nbx(std::exchange(native, nullptr), &param);
-  const bool ongoing = UCS_PTR_IS_PTR(closing);
+  void* closing = ucp_ep_close_nbx(std::exchange(native_, nullptr), &param);
   // UCX discards the lanes during progress. A worker that is about to halt need not wait for more.
   int polls = 0;
   poll_briefly(*worker, [&] {
     if (++polls <= 4) return false;
-    if (forced && worker->one_peer) return true;
-    return transfers.empty() &&
-           (!worker->one_peer || !ongoing || ucp_request_check_status(closing) != UCS_INPROGRESS);
+    if (forced && worker->one_peer()) return true;
+    return transfers.empty() && (!worker->one_peer() || !UCS_PTR_IS_PTR(closing) ||
+                                 ucp_request_check_status(closing) != UCS_INPROGRESS);
   });
-  if (ongoing) ucp_request_free(closing);
+  forget_request(closing);
   worker->touch();
   // An orderly close stops nothing. If UCX still has the user's memory, only halting gets it back.
-  if (!forced && !hand_transfers_to(*worker)) worker->halt(errc::aborted);
-}
-
-void connection::release_waiters() noexcept {
-  stream.fail_waiters(state);
-  inbox_.for_each([this](am_queue& queue) { queue.end(state); });
-  while (!calls.empty()) calls.pop_front().end(state);
-  for (attachment& each : attachments) each.on_teardown();
-  changed.notify_all();
+  if (!forced && !transfers.hand_to(*worker)) worker->halt(errc::aborted);
 }
 
 // Waits for every earlier sender, including those without credit, and holds back later ones.
@@ -162,31 +145,31 @@ task<status> connection::take_turns(std::vector<semaphore::permit>& turns) {
     if (taken.failed()) co_return taken;
   }
   for (attachment& each : attachments) each.flush();
-  co_return state;
+  co_return state_;
 }
 
 task<status> connection::flush_native() {
-  const auto submit = [this](const ucp_request_param_t& param) { return ucp_ep_flush_nbx(native, &param); };
+  const auto submit = [this](const ucp_request_param_t& param) { return ucp_ep_flush_nbx(native_, &param); };
   auto call = ucp_call<transfer::memory::none>(this, "flush", {}, submit);
   co_return co_await status_of(call);
 }
 
 task<status> connection::flush() {
-  if (state.failed()) co_return state;
+  if (state_.failed()) co_return state_;
   status outcome;
   {
     std::vector<semaphore::permit> turns;
     const bool queued = std::ranges::any_of(flows_, [](const flow& each) { return each.in_use(); });
-    if (queued || !sinks_.empty()) outcome = co_await take_turns(turns);
+    if (queued || has_sinks()) outcome = co_await take_turns(turns);
   }
-  if (outcome.ok() && !calls.empty()) outcome = co_await await_served(*this);
+  if (outcome.ok() && !calls.empty()) outcome = co_await await_served(*this, calls);
   if (outcome.ok()) outcome = co_await flush_native();
   co_return outcome;
 }
 
 task<status> connection::close() {
   std::vector<semaphore::permit> turns;
-  status outcome = state;
+  status outcome = state_;
   if (outcome.ok()) outcome = co_await take_turns(turns);
   // UCX's flush does not wait for a rendezvous.
   const auto busy = [this] {
@@ -194,17 +177,17 @@ task<status> connection::close() {
     for (const attachment& each : attachments) any = any || each.busy();
     return any;
   };
-  while (outcome.ok() && state.ok() && busy()) outcome = co_await status_of(changed.wait("close"));
+  while (outcome.ok() && state_.ok() && busy()) outcome = co_await status_of(changed.wait("close"));
   if (outcome.ok()) outcome = co_await flush_native();
   if (outcome.ok() && !speaks_coucx) fail(errc::closed);
-  if (outcome.ok() && state.ok()) {
-    close_sent_ = true;
-    post_control({.kind = control::type::close});
+  if (outcome.ok() && state_.ok()) {
+    stage_ = life_stage::closing;
+    post_control(close_frame());
     touch();
   }
-  while (outcome.ok() && state.ok()) outcome = co_await status_of(changed.wait("close"));
+  while (outcome.ok() && state_.ok()) outcome = co_await status_of(changed.wait("close"));
 
-  const status reason = state.failed() ? state : outcome;
+  const status reason = state_.failed() ? state_ : outcome;
   abort();
   discard_inbox();
   co_return reason == errc::closed ? status() : reason;

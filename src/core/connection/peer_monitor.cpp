@@ -1,4 +1,4 @@
-#include "coucx/core/detail/connection/peer_monitor.hpp"
+#include "core/connection/peer_monitor.hpp"
 
 #include <sys/epoll.h>
 #include <sys/socket.h>

@@ -8,14 +8,14 @@ void am_recv_waiter::begin() {
     status_ = id_ > max_am_id ? errc::invalid_argument : errc::feature_disabled;
     return;
   }
-  status obstacle = owner().state;
-  if (obstacle.ok() || owner().inbox_readable) [[likely]] {
+  status obstacle = owner().state();
+  if (obstacle.ok() || owner().inbox_readable()) [[likely]] {
     if (any_sender_) {
-      auto& worker = owner<worker_state>();
-      worker.hub(id_).receive(*this);
-      if (pending() && obstacle.ok()) obstacle = std::exchange(worker.unnamed_failure, {});
+      auto& worker = owner<polled_worker>();
+      worker.inbox.hub(id_).receive(*this);
+      if (pending() && obstacle.ok()) obstacle = worker.inbox.take_loss();
     } else {
-      owner<connection>().queue(id_).receive(*this);
+      owner<peer_link>().queue(id_).receive(*this);
     }
   }
   if (pending() && obstacle.failed()) finish(obstacle);

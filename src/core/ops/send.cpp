@@ -4,7 +4,7 @@ namespace coucx::detail {
 namespace {
 
 // Credit is spent only when the call is made, since a cancellation can still come before it.
-auto send_call(send_kind kind, connection& endpoint, const envelope& to, std::size_t size, const_buffer data,
+auto send_call(send_kind kind, peer_link& endpoint, const envelope& to, std::size_t size, const_buffer data,
                const iov_list* list = nullptr) {
   return ucp_call(&endpoint, name_of(kind), data, [=, &endpoint, &to](ucp_request_param_t& param) {
     endpoint.outgoing(family_of(kind)).spend(cost_of(kind, to, size));
@@ -15,7 +15,7 @@ auto send_call(send_kind kind, connection& endpoint, const envelope& to, std::si
 }
 
 // More stream data than there is room for goes in as many parts as it takes.
-task<status> send_in_parts(connection& endpoint, std::span<const const_buffer> pieces,
+task<status> send_in_parts(peer_link& endpoint, std::span<const const_buffer> pieces,
                            semaphore::permit& turn) {
   flow& credit = endpoint.outgoing(family::stream);
   const envelope nowhere;
@@ -51,9 +51,9 @@ void iov_list::describe(ucp_request_param_t& param) const noexcept {
   param.memory_type = to_native(type_);
 }
 
-task<status> send_pieces(send_kind kind, connection& endpoint, const envelope& to,
+task<status> send_pieces(send_kind kind, peer_link& endpoint, const envelope& to,
                          std::span<const const_buffer> pieces) {
-  if (endpoint.state.failed()) co_return endpoint.state;
+  if (endpoint.state().failed()) co_return endpoint.state();
   if (kind == send_kind::am && check_envelope(endpoint, to).failed()) co_return check_envelope(endpoint, to);
   flow& credit = endpoint.outgoing(family_of(kind));
   const std::size_t size = total_size(pieces);

@@ -4,21 +4,21 @@ namespace coucx::detail {
 
 void stream_recv_waiter::begin() noexcept {
   if (!has_owner()) return;
-  connection& from = owner<connection>();
+  peer_link& from = owner<peer_link>();
   if (!from.receivable() || !includes(from.context->options.features, feature::stream)) [[unlikely]] {
-    status_ = from.receivable() ? errc::feature_disabled : from.state;
+    status_ = from.receivable() ? errc::feature_disabled : from.state();
     return;
   }
   if (into.size() == 0) [[unlikely]] {
     status_ = {};
     return;
   }
-  if (from.state.failed()) from.worker->digest();  // Data may have come with the close.
+  if (from.state().failed()) from.worker->digest();  // Data may have come with the close.
   from.stream.receive(*this);
   from.consumed(family::stream, from.stream.take_consumed());
   if (!pending()) return;
-  if (from.state.failed()) {
-    from.stream.withdraw(*this, from.state);
+  if (from.state().failed()) {
+    from.stream.withdraw(*this, from.state());
   } else {
     memory_ = region::pin_of(into.registration());
     from.touch();
@@ -26,7 +26,7 @@ void stream_recv_waiter::begin() noexcept {
 }
 
 bool stream_recv_waiter::linger() noexcept {
-  connection& from = owner<connection>();
+  peer_link& from = owner<peer_link>();
   const auto served = [&] {
     while (pending() && from.worker->undigested() && from.take_stream_piece()) {
     }
@@ -36,11 +36,11 @@ bool stream_recv_waiter::linger() noexcept {
 }
 
 bool stream_recv_op::take_from_ucx() noexcept {
-  connection& from = *endpoint_;
+  peer_link& from = *endpoint_;
   if (!from.stream.empty() || !from.stream.waiters().empty() || !into_.on_host() || into_.size() == 0 ||
       !from.supports(feature::stream))
     return false;
-  if (exactly_ && into_.size() > from.segment_payload) return false;  // It takes several pieces.
+  if (exactly_ && into_.size() > from.path().segment_payload) return false;  // It takes several pieces.
   const auto copy = [this](const const_buffer& piece) {
     if (exactly_ ? piece.size() != into_.size() : piece.size() > into_.size()) return false;
     copy_host(into_.data(), piece.data(), filled_ = piece.size());
@@ -54,7 +54,7 @@ bool stream_recv_op::take_from_ucx() noexcept {
 }
 
 // Through one buffer, so that a cancellation can put everything back.
-task<std::size_t> stream_recv_pieces(ref<connection> endpoint, std::span<const mutable_buffer> pieces) {
+task<std::size_t> stream_recv_pieces(ref<peer_link> endpoint, std::span<const mutable_buffer> pieces) {
   const block whole(total_size(pieces));
   co_await stream_recv_op(endpoint.get(), whole.bytes(), true);
   if (const status copied = scatter(*endpoint->context, whole.bytes(), pieces); copied.failed()) {

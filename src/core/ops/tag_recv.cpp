@@ -11,7 +11,7 @@ namespace {
 /// only other way to get the buffers back would be to stop the worker, and every connection on it.
 class detachable_receive final : public transfer, public recycled {
  public:
-  detachable_receive(worker_state& worker, std::span<const mutable_buffer> pieces)
+  detachable_receive(polled_worker& worker, std::span<const mutable_buffer> pieces)
       : transfer(&worker), worker_(worker), pieces_(pieces), capacity_(total_size(pieces)) {}
 
   void post(const tag_query& query) noexcept {
@@ -32,7 +32,7 @@ class detachable_receive final : public transfer, public recycled {
 
   void interrupt() noexcept override {
     unposted_ = true;
-    if (native_ != nullptr) ucp_request_cancel(worker_.native, native_);
+    if (native_ != nullptr) ucp_request_cancel(worker_.native(), native_);
   }
 
   /// Ends the waiter's ownership. A transfer that is still in flight goes nowhere from now on.
@@ -77,7 +77,7 @@ class detachable_receive final : public transfer, public recycled {
     return shared;
   }
 
-  worker_state& worker_;
+  polled_worker& worker_;
   std::span<const mutable_buffer> pieces_;
   std::size_t capacity_;
   bool unposted_ = false;
@@ -85,8 +85,8 @@ class detachable_receive final : public transfer, public recycled {
 };
 
 // A small buffer is filled by one segment, and RDMA hardware finishes without the sender's help.
-bool needs_detachable(const worker_state& worker, std::span<const mutable_buffer> pieces) noexcept {
-  return !worker.one_peer && !worker.uses_rdma && !worker.context->options.shared_fate &&
+bool needs_detachable(const polled_worker& worker, std::span<const mutable_buffer> pieces) noexcept {
+  return !worker.one_peer() && !worker.uses_rdma() && !worker.context->options.shared_fate &&
          total_size(pieces) > default_segment_payload && pieces.front().on_host();
 }
 
@@ -108,21 +108,21 @@ task<status> receive_detachably(tag_query query, std::span<const mutable_buffer>
 }
 
 [[noreturn]] void fail(const tag_query& query, status why, std::string_view operation) {
-  raise(why, operation, query.worker != nullptr ? std::string_view(query.worker->label) : "");
+  raise(why, operation, query.worker != nullptr ? std::string_view(query.worker->label()) : "");
 }
 
 }  // namespace
 
 status tag_query::obstacle() const noexcept {
   if (worker == nullptr) return errc::invalid_handle;
-  if (from_one_peer && !worker->one_peer) return errc::shared_worker;
-  if (!worker->receives_tags) return errc::feature_disabled;
-  return worker->inbox_readable && find() ? status() : worker->state;
+  if (from_one_peer && !worker->one_peer()) return errc::shared_worker;
+  if (!includes(worker->context->options.features, feature::tag)) return errc::feature_disabled;
+  return worker->inbox_readable() && find() ? status() : worker->state();
 }
 
 std::optional<tag_info> tag_query::find() const noexcept {
   ucp_tag_recv_info_t found;
-  if (ucp_tag_probe_nb(worker->native, tag, mask, 0, &found) == nullptr) return std::nullopt;
+  if (ucp_tag_probe_nb(worker->native(), tag, mask, 0, &found) == nullptr) return std::nullopt;
   return tag_info{found.length, found.sender_tag};
 }
 
@@ -146,7 +146,7 @@ void tag_recv_waiter::post() {
   launched(post_tag_recv(query_, pieces_ != nullptr ? pieces_->data() : into_.data(),
                          pieces_ != nullptr ? pieces_->count() : into_.size(), param, callback));
   // A halted worker yields what had wholly arrived. The rest never will.
-  if (pending() && owner_->poller == nullptr) abandon(owner_->state);
+  if (pending() && !owner_->polled()) abandon(owner_->state());
 }
 
 [[gnu::flatten, gnu::noinline]] void tag_recv_waiter::on_received(void* native, ucs_status_t code,
@@ -172,7 +172,7 @@ bool tag_recv_op::settle(void* returned) noexcept {
   returned_ = returned;
   if (ended()) {
     ucp_request_free(std::exchange(returned_, UCS_STATUS_PTR(code_)));
-    if (code_ == UCS_ERR_MESSAGE_TRUNCATED) note_tag_from(*worker_->sole, size_);
+    if (code_ == UCS_ERR_MESSAGE_TRUNCATED) note_tag_from(*worker_->links().sole(), size_);
   }
   return false;
 }

@@ -53,7 +53,7 @@ void am_queue::run() {
   if (messages_.empty()) return;
   if (messages_.front().now != inbound::stage::fetching) offer();
   list_hook<job>::unlink();
-  if (origin_.state.failed()) return;
+  if (origin_.state().failed()) return;
   const auto& waiters = waiters_.empty() ? hub_.waiters_ : waiters_;
   auto waiter = waiters.begin();
   for (inbound& message : messages_) {
@@ -71,7 +71,7 @@ void am_queue::end(status why) noexcept {
     gap = gap || message.now != inbound::stage::complete;
     if (gap) inbound_queue::take(message)->disown();
   }
-  if (!origin_.inbox_readable) fail_waiters(why);
+  if (!origin_.inbox_readable()) fail_waiters(why);
   offer();
   fail_waiters(why);
 }

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "coucx/core/detail/wire/peer_link.hpp"
+
 namespace coucx::detail {
 
 std::size_t stream_inbox::fill(stream_waiter& receiver, const_buffer bytes) noexcept {
@@ -59,13 +61,12 @@ void stream_inbox::drain_into(stream_waiter& receiver) noexcept {
 
 void stream_inbox::withdraw(stream_waiter& receiver, status why) noexcept {
   receiver.finish(why);
-  if (receiver.filled == 0 || (owner_.state.failed() && !owner_.inbox_readable)) return;
+  if (receiver.filled == 0 || (owner_.state().failed() && !owner_.inbox_readable())) return;
   chunk* returned = nullptr;
   try {
     returned = new chunk(receiver.filled);
   } catch (const std::bad_alloc&) {
-    owner_.explain(UCS_ERR_NO_MEMORY);
-    owner_.inbox_readable = false;  // The stream has a gap.
+    owner_.run_out_of_memory();
     return;
   }
   returned->end = std::exchange(receiver.filled, 0);

@@ -1,7 +1,6 @@
 #include "coucx/core/detail/wire/transfer.hpp"
 
-#include <cstdio>
-#include <cstdlib>
+#include "coucx/core/detail/wire/requester.hpp"
 
 namespace coucx::detail {
 
@@ -44,9 +43,9 @@ void transfer::abandon(status why) noexcept {
   done(why);
 }
 
-bool requester::hand_transfers_to(requester& heir) noexcept {
+bool transfer_list::hand_to(requester& heir) noexcept {
   bool safe = true;
-  for (transfer& each : transfers) {
+  for (transfer& each : *this) {
     safe = safe && each.uses() != transfer::memory::users;
     if (each.uses() != transfer::memory::own) continue;
     each.owner_ = &heir;
@@ -55,28 +54,13 @@ bool requester::hand_transfers_to(requester& heir) noexcept {
   return safe;
 }
 
-void requester::abandon_transfers() noexcept {
-  while (!transfers.empty()) transfers.front().abandon(state);
+void transfer_list::abandon_all(status why) noexcept {
+  while (!empty()) front().abandon(why);
 }
 
-void requester::list_transfers(std::vector<std::string_view>& names) const {
-  for (const transfer& each : transfers) {
+void transfer_list::list_names(std::vector<std::string_view>& names) const {
+  for (const transfer& each : *this) {
     if (!each.awaited_as().empty()) names.push_back(each.awaited_as());
-  }
-}
-
-void requester::wrong_thread() noexcept {
-  std::fputs("coucx: a handle was used from a thread that does not run its event loop\n", stderr);
-  std::abort();
-}
-
-void requester::describe_special(ucp_request_param_t& param, const_buffer bytes) const noexcept {
-  param.op_attr_mask |= UCP_OP_ATTR_FIELD_MEMORY_TYPE;
-  param.memory_type = to_native(bytes.type());
-  const region* registration = bytes.registration();
-  if (registration != nullptr && registration->context.get() == context && registration->native != nullptr) {
-    param.op_attr_mask |= UCP_OP_ATTR_FIELD_MEMH;
-    param.memh = registration->native;
   }
 }
 

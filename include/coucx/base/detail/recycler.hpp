@@ -6,6 +6,8 @@
 #include <span>
 #include <utility>
 
+#include "coucx/base/buffer.hpp"
+
 namespace coucx::detail {
 
 /// A bounded per-thread cache of freed blocks in power-of-two sizes. Coroutine frames and message
@@ -65,6 +67,8 @@ class block {
  public:
   block() = default;
   explicit block(std::size_t size) : bytes_(static_cast<std::byte*>(recycler::allocate(size)), size) {}
+  /// A copy of `bytes`, which are host memory.
+  explicit block(const_buffer bytes) : block(bytes.size()) { copy_host(data(), bytes.data(), bytes.size()); }
   block(block&& other) noexcept : bytes_(std::exchange(other.bytes_, {})) {}
   block& operator=(block other) noexcept {
     std::swap(bytes_, other.bytes_);

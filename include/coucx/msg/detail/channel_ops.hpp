@@ -4,7 +4,7 @@
 
 namespace coucx::detail {
 
-[[nodiscard]] inline connection* connection_of(channel_state* channel) noexcept {
+[[nodiscard]] inline peer_link* connection_of(channel_state* channel) noexcept {
   return channel != nullptr ? &channel->endpoint : nullptr;
 }
 

@@ -2,7 +2,7 @@
 
 #include <unordered_map>
 
-#include "coucx/core/detail/connection/connection.hpp"
+#include "coucx/core/detail/wire/peer_link.hpp"
 #include "coucx/msg/detail/frame.hpp"
 #include "coucx/msg/message.hpp"
 
@@ -20,7 +20,7 @@ class message_waiter : public owned_waiter {
 /// anyone is reading, so that a send in flight does not depend on the reader.
 class channel_receiver final : job {
  public:
-  channel_receiver(connection& endpoint, am_id id, std::size_t max_message_size);
+  channel_receiver(peer_link& endpoint, am_id id, std::size_t max_message_size);
 
   /// Steps to the next message of the batch that is being read. While anyone waits there is none.
   [[gnu::always_inline]] bool next_batched(const std::byte*& data, std::size_t& size) noexcept {
@@ -80,7 +80,7 @@ class channel_receiver final : job {
 
   batch_reader reader_;
   ref<inbound> current_;
-  connection& endpoint_;
+  peer_link& endpoint_;
   const am_id id_;
   waiter_list<message_waiter> waiters_;
   inbound_queue ordered_;

@@ -2,20 +2,20 @@
 
 #include <memory>
 
-#include "coucx/core/buffer_pool.hpp"
-#include "coucx/core/detail/connection/connection.hpp"
+#include "coucx/core/detail/wire/peer_link.hpp"
+#include "coucx/core/pooled_buffer.hpp"
 #include "coucx/msg/detail/frame.hpp"
 
 namespace coucx::detail {
 
 /// Sends a frame that has no payload, unless the endpoint has ended.
-void post_frame(connection& endpoint, am_id id, const frame& header) noexcept;
+void post_frame(peer_link& endpoint, am_id id, const frame& header) noexcept;
 
 /// The sending half of a channel. Small messages gather in a batch, which a job sends as soon as the
 /// coroutines that are ready have run: nothing waits for a timer.
 class channel_sender final : job {
  public:
-  channel_sender(connection& endpoint, am_id id, std::size_t max_message_size);
+  channel_sender(peer_link& endpoint, am_id id, std::size_t max_message_size);
   ~channel_sender() override;
 
   /// Adds a message of `size` bytes to the batch and gives the place for them, or null if that would
@@ -30,7 +30,7 @@ class channel_sender final : job {
   /// For calls and replies: sends the batch early, so that both sides work at once instead of in turns.
   /// Over a network, each batch costs too much for that.
   void keep_peer_busy() noexcept {
-    if (endpoint_.same_host_transport) flush();
+    if (endpoint_.path().same_host) flush();
   }
 
   /// The general send. `owned`, unless it is empty, is the only piece, and need not be waited for.
@@ -82,7 +82,7 @@ class channel_sender final : job {
   std::byte* write_ = nullptr;  // Null unless a batch is open.
   std::byte* limit_ = nullptr;
   std::size_t max_message_size_;
-  connection& endpoint_;
+  peer_link& endpoint_;
   const am_id id_;
   std::unique_ptr<owned_send> batch_;
   std::uint32_t sequence_ = 0;

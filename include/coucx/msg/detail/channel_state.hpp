@@ -8,7 +8,7 @@ namespace coucx::detail {
 /// The endpoint owns it, so that late frames still find it; handles and operations pin the endpoint.
 class channel_state final : public am_sink, attachment {
  public:
-  channel_state(connection& parent, am_id id, std::size_t max_message_size);
+  channel_state(peer_link& parent, am_id id, std::size_t max_message_size);
   void open();
   void drop_handle() noexcept;
 
@@ -17,7 +17,7 @@ class channel_state final : public am_sink, attachment {
     return receiver.next_batched(data, size) || (refill() && receiver.next_batched(data, size));
   }
 
-  connection& endpoint;
+  peer_link& endpoint;
   channel_sender sender;
   channel_receiver receiver;
 

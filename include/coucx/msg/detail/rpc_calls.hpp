@@ -85,7 +85,7 @@ class rpc_client_state final : public counted, message_waiter {
   void cancel_handler(std::uint64_t id);
   [[nodiscard]] std::string_view name() const noexcept override { return "rpc replies"; }
 
-  ref<connection> endpoint_;
+  ref<peer_link> endpoint_;
   channel calls_;
   channel cancellations_;
   channel_state& channel_;  // Of `calls_`. The endpoint owns it.

@@ -6,10 +6,10 @@ namespace coucx::detail {
 
 class am_recv_waiter final : public am_waiter {
  public:
-  am_recv_waiter(connection* endpoint, am_id id, bool with_payload) noexcept : am_waiter(endpoint), id_(id) {
+  am_recv_waiter(peer_link* endpoint, am_id id, bool with_payload) noexcept : am_waiter(endpoint), id_(id) {
     wants_payload = with_payload;
   }
-  am_recv_waiter(worker_state* worker, am_id id, bool with_payload) noexcept
+  am_recv_waiter(polled_worker* worker, am_id id, bool with_payload) noexcept
       : am_waiter(worker), id_(id), any_sender_(true) {
     wants_payload = with_payload;
   }
@@ -25,11 +25,11 @@ class am_recv_waiter final : public am_waiter {
 
 class am_recv_op final : public basic_op<am_recv_op, am_recv_waiter> {
  public:
-  am_recv_op(connection* endpoint, am_id id, bool with_payload) noexcept
+  am_recv_op(peer_link* endpoint, am_id id, bool with_payload) noexcept
       : endpoint_(endpoint), id_(id), with_payload_(with_payload) {}
 
   [[gnu::always_inline]] bool attempt() noexcept {
-    if (endpoint_ == nullptr || endpoint_->state.failed() || id_ > max_am_id) [[unlikely]]
+    if (endpoint_ == nullptr || endpoint_->state().failed() || id_ > max_am_id) [[unlikely]]
       return false;
     endpoint_->check_thread();
     am_queue* queue = endpoint_->find_queue(id_);
@@ -46,7 +46,7 @@ class am_recv_op final : public basic_op<am_recv_op, am_recv_waiter> {
  private:
   bool linger(const am_queue& queue) noexcept;
 
-  connection* endpoint_;
+  peer_link* endpoint_;
   am_message taken_;
   am_id id_;
   bool with_payload_;

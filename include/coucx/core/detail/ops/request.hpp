@@ -59,8 +59,8 @@ class call_waiter final : public request {
 
   void begin() noexcept override {
     if (!has_owner()) return;
-    if (owner_->state.failed()) {
-      status_ = owner_->state;
+    if (owner_->state().failed()) {
+      status_ = owner_->state();
       return;
     }
     ucp_request_param_t param;

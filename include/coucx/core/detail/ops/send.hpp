@@ -2,8 +2,8 @@
 
 #include <span>
 
-#include "coucx/core/detail/connection/connection.hpp"
 #include "coucx/core/detail/ops/request.hpp"
+#include "coucx/core/detail/wire/peer_link.hpp"
 
 namespace coucx::detail {
 
@@ -31,34 +31,34 @@ struct envelope {
   return message_cost(size, kind == send_kind::am ? to.header_size : 0);
 }
 
-[[nodiscard]] inline status check_envelope(const connection& endpoint, const envelope& to) noexcept {
+[[nodiscard]] inline status check_envelope(const peer_link& endpoint, const envelope& to) noexcept {
   if (to.tag_or_id > max_am_id) return errc::invalid_argument;
   // UCX does not enforce this limit: it aborts, or corrupts the heap.
-  return to.header_size <= endpoint.worker->max_am_header ? status() : errc::header_too_large;
+  return to.header_size <= endpoint.worker->max_am_header() ? status() : errc::header_too_large;
 }
 
 /// The most stream data that may go in one call now. There must be some credit.
-[[nodiscard]] inline std::size_t stream_room(const connection& endpoint, const flow& credit) noexcept {
-  return std::min(static_cast<std::size_t>(credit.credit()), endpoint.stream_part);
+[[nodiscard]] inline std::size_t stream_room(const peer_link& endpoint, const flow& credit) noexcept {
+  return std::min(static_cast<std::size_t>(credit.credit()), endpoint.path().stream_part);
 }
 
 /// `count` is in bytes, or in elements of the datatype that `param` names.
-[[gnu::always_inline]] inline ucs_status_ptr_t submit(send_kind kind, const connection& endpoint,
+[[gnu::always_inline]] inline ucs_status_ptr_t submit(send_kind kind, const peer_link& endpoint,
                                                       const envelope& to, const void* data, std::size_t count,
                                                       ucp_request_param_t& param) noexcept {
   switch (kind) {
     case send_kind::tag:
-      return ucp_tag_send_nbx(endpoint.native, data, count, to.tag_or_id, &param);
+      return ucp_tag_send_nbx(endpoint.native(), data, count, to.tag_or_id, &param);
     case send_kind::tag_sync:
-      return ucp_tag_send_sync_nbx(endpoint.native, data, count, to.tag_or_id, &param);
+      return ucp_tag_send_sync_nbx(endpoint.native(), data, count, to.tag_or_id, &param);
     case send_kind::stream:
-      return ucp_stream_send_nbx(endpoint.native, data, count, &param);
+      return ucp_stream_send_nbx(endpoint.native(), data, count, &param);
     case send_kind::am:
       break;
   }
   param.op_attr_mask |= UCP_OP_ATTR_FIELD_FLAGS;
-  param.flags = endpoint.am_flags;
-  return ucp_am_send_nbx(endpoint.native, static_cast<unsigned>(to.tag_or_id), to.header, to.header_size,
+  param.flags = endpoint.am_flags();
+  return ucp_am_send_nbx(endpoint.native(), static_cast<unsigned>(to.tag_or_id), to.header, to.header_size,
                          data, count, &param);
 }
 
@@ -89,13 +89,13 @@ class iov_list {
 };
 
 /// The general send: it reports errors, waits for credit, and takes several pieces.
-task<status> send_pieces(send_kind kind, connection& endpoint, const envelope& to,
+task<status> send_pieces(send_kind kind, peer_link& endpoint, const envelope& to,
                          std::span<const const_buffer> pieces);
 
 /// A send that has to wait: for the request that UCX has `returned`, or else through send_pieces().
 class send_waiter final : public request {
  public:
-  send_waiter(send_kind kind, connection* endpoint, const envelope& to, std::span<const const_buffer> pieces,
+  send_waiter(send_kind kind, peer_link* endpoint, const envelope& to, std::span<const const_buffer> pieces,
               ucs_status_ptr_t returned = nullptr) noexcept
       : request(endpoint), kind_(kind), to_(to), pieces_(pieces), returned_(returned) {}
 
@@ -105,7 +105,7 @@ class send_waiter final : public request {
       pin_memory(pieces_[0]);
       launched(returned_);
     } else {
-      delegate(send_pieces(kind_, owner<connection>(), to_, pieces_));
+      delegate(send_pieces(kind_, owner<peer_link>(), to_, pieces_));
     }
   }
   [[nodiscard]] std::string_view name() const noexcept override { return name_of(kind_); }
@@ -120,14 +120,14 @@ class send_waiter final : public request {
 template <send_kind Kind>
 class send_op final : public basic_op<send_op<Kind>, send_waiter> {
  public:
-  send_op(connection* endpoint, const envelope& to, const const_buffer& data) noexcept
+  send_op(peer_link* endpoint, const envelope& to, const const_buffer& data) noexcept
       : endpoint_(endpoint), to_{to.tag_or_id, to.header, to.header_size}, data_(data) {}
   send_op(send_op&& other) noexcept : send_op(other.endpoint_, other.to_, other.data_) {}
 
   [[gnu::always_inline]] bool attempt() noexcept {
     if (endpoint_ == nullptr) [[unlikely]]
       return false;
-    connection& endpoint = *endpoint_;
+    peer_link& endpoint = *endpoint_;
     endpoint.check_thread();
     flow& credit = endpoint.outgoing(family_of(Kind));
     if (!credit.open() || !acceptable(endpoint, credit)) [[unlikely]]
@@ -153,13 +153,13 @@ class send_op final : public basic_op<send_op<Kind>, send_waiter> {
   [[nodiscard]] std::ptrdiff_t weight() const noexcept { return transfer_weight(data_.size()); }
 
  private:
-  [[nodiscard]] bool acceptable(const connection& endpoint, const flow& credit) const noexcept {
+  [[nodiscard]] bool acceptable(const peer_link& endpoint, const flow& credit) const noexcept {
     if constexpr (Kind == send_kind::stream) return data_.size() - 1 < stream_room(endpoint, credit);
     return endpoint.takes_as_is(data_.size()) &&
            (Kind != send_kind::am || check_envelope(endpoint, to_).ok());
   }
 
-  connection* endpoint_;
+  peer_link* endpoint_;
   envelope to_;
   const_buffer data_;
   ucs_status_ptr_t returned_ = nullptr;

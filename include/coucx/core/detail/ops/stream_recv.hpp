@@ -1,12 +1,12 @@
 #pragma once
 
-#include "coucx/core/detail/connection/connection.hpp"
+#include "coucx/core/detail/wire/peer_link.hpp"
 
 namespace coucx::detail {
 
 class stream_recv_waiter final : public stream_waiter {
  public:
-  stream_recv_waiter(connection* endpoint, mutable_buffer buffer, bool exactly) noexcept
+  stream_recv_waiter(peer_link* endpoint, mutable_buffer buffer, bool exactly) noexcept
       : stream_waiter(endpoint) {
     into = buffer;
     wanted = exactly ? buffer.size() : std::min<std::size_t>(buffer.size(), 1);
@@ -19,9 +19,9 @@ class stream_recv_waiter final : public stream_waiter {
   void begin() noexcept override;
   /// Leaves what it does not need with UCX, from where the next receive can copy it straight.
   [[nodiscard]] bool linger() noexcept override;
-  void cancel() noexcept override { owner<connection>().stream.withdraw(*this, errc::cancelled); }
+  void cancel() noexcept override { owner<peer_link>().stream.withdraw(*this, errc::cancelled); }
   std::size_t value() noexcept {
-    owner<connection>().count_received(filled);
+    owner<peer_link>().count_received(filled);
     return filled;
   }
   [[nodiscard]] std::ptrdiff_t weight() const noexcept override { return transfer_weight(filled); }
@@ -33,11 +33,11 @@ class stream_recv_waiter final : public stream_waiter {
 
 class stream_recv_op final : public basic_op<stream_recv_op, stream_recv_waiter> {
  public:
-  stream_recv_op(connection* endpoint, const mutable_buffer& into, bool exactly) noexcept
+  stream_recv_op(peer_link* endpoint, const mutable_buffer& into, bool exactly) noexcept
       : endpoint_(endpoint), into_(into), exactly_(exactly) {}
 
   [[gnu::always_inline]] bool attempt() noexcept {
-    if (endpoint_ == nullptr || endpoint_->state.failed()) [[unlikely]]
+    if (endpoint_ == nullptr || endpoint_->state().failed()) [[unlikely]]
       return false;
     endpoint_->check_thread();
     if (endpoint_->stream.try_fill(into_)) {
@@ -58,12 +58,12 @@ class stream_recv_op final : public basic_op<stream_recv_op, stream_recv_waiter>
   /// Lingers for the next piece, and tells whether that alone has served the receive.
   bool take_from_ucx() noexcept;
 
-  connection* endpoint_;
+  peer_link* endpoint_;
   mutable_buffer into_;
   std::size_t filled_ = 0;
   bool exactly_;
 };
 
-task<std::size_t> stream_recv_pieces(ref<connection> endpoint, std::span<const mutable_buffer> pieces);
+task<std::size_t> stream_recv_pieces(ref<peer_link> endpoint, std::span<const mutable_buffer> pieces);
 
 }  // namespace coucx::detail

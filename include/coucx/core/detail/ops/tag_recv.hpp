@@ -8,7 +8,7 @@ namespace coucx::detail {
 
 /// Which messages a receive or probe wants, and whether it was asked of an endpoint.
 struct tag_query {
-  worker_state* worker;
+  polled_worker* worker;
   tag_t tag;
   tag_t mask;
   bool from_one_peer;
@@ -25,22 +25,22 @@ struct tag_query {
                                                              ucp_tag_recv_nbx_callback_t callback) noexcept {
   param.op_attr_mask |= UCP_OP_ATTR_FLAG_NO_IMM_CMPL;
   param.cb.recv = callback;
-  return ucp_tag_recv_nbx(query.worker->native, start, count, query.tag, query.mask, &param);
+  return ucp_tag_recv_nbx(query.worker->native(), start, count, query.tag, query.mask, &param);
 }
 
 /// Counts a message that has left UCX's queue, and returns the sender's credit for it.
-[[gnu::always_inline]] inline void note_tag_from(connection& sender, std::size_t size) noexcept {
+[[gnu::always_inline]] inline void note_tag_from(peer_link& sender, std::size_t size) noexcept {
   sender.count_received(size);
   sender.consumed(family::tag, message_cost(size));
 }
 
 /// Does that for whatever UCX has reported, and fills in `info`.
-inline void note_received(const worker_state& worker, ucs_status_t code, const ucp_tag_recv_info_t& found,
+inline void note_received(const polled_worker& worker, ucs_status_t code, const ucp_tag_recv_info_t& found,
                           tag_info& info) noexcept {
   if (code != UCS_OK && code != UCS_ERR_MESSAGE_TRUNCATED) [[unlikely]]
     return;
   info = {found.length, found.sender_tag};
-  if (worker.sole != nullptr) note_tag_from(*worker.sole, info.size);
+  if (worker.links().sole() != nullptr) note_tag_from(*worker.links().sole(), info.size);
 }
 
 /// A receive in general, or the wait for a request that UCX has `returned`.
@@ -71,7 +71,7 @@ class tag_recv_waiter final : public request {
   /// Succeeds only while no message has matched.
   void unpost() noexcept {
     unposting_ = true;
-    ucp_request_cancel(query_.worker->native, native_);
+    ucp_request_cancel(query_.worker->native(), native_);
   }
 
   tag_query query_;
@@ -93,8 +93,8 @@ class tag_recv_op final : public basic_op<tag_recv_op, tag_recv_waiter> {
   tag_recv_op(tag_recv_op&& other) noexcept : tag_recv_op(other.query(), other.into_) {}
 
   [[gnu::always_inline]] bool attempt() noexcept {
-    worker_state* worker = worker_;
-    connection* sender = worker != nullptr ? worker->tag_sender : nullptr;
+    polled_worker* worker = worker_;
+    peer_link* sender = worker != nullptr ? worker->tag_sender() : nullptr;
     if (sender == nullptr || !worker->takes_as_is(into_.size())) [[unlikely]]
       return false;
     worker->check_thread();
@@ -125,7 +125,7 @@ class tag_recv_op final : public basic_op<tag_recv_op, tag_recv_waiter> {
   bool from_one_peer_;
   bool posted_ = false;
   ucs_status_t code_ = UCS_INPROGRESS;
-  worker_state* worker_;
+  polled_worker* worker_;
   tag_t tag_;
   tag_t mask_;
   mutable_buffer into_;

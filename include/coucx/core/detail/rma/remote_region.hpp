@@ -1,27 +1,28 @@
 #pragma once
 
-#include "coucx/core/detail/connection/connection.hpp"
+#include "coucx/core/detail/rma/served_calls.hpp"
+#include "coucx/core/detail/wire/peer_link.hpp"
 
 namespace coucx::detail {
 
+/// What is behind a remote_memory.
 struct remote_region final : counted, attachment {
-  ~remote_region() override { on_teardown(); }
-  void on_teardown() noexcept override;
+  void on_teardown() noexcept override { rkey.reset(); }
 
   /// Why no access can succeed now.
-  [[nodiscard, gnu::always_inline]] status obstacle(const connection& through,
-                                                    feature wanted) const noexcept {
-    if (endpoint.get() != &through) return errc::invalid_handle;
-    if (through.state.failed()) return through.state;
+  [[nodiscard, gnu::always_inline]] status obstacle(const peer_link& through, feature wanted) const noexcept {
+    if (link.get() != &through) return errc::invalid_handle;
+    if (through.state().failed()) return through.state();
     if (!through.supports(wanted)) return errc::feature_disabled;
     return !mapping || mapping.live() ? status() : errc::region_released;
   }
 
-  ref<connection> endpoint;
+  ref<peer_link> link;
+  served_calls* calls = nullptr;  // The link's.
   extent bounds;
   std::uint64_t key = 0;
   shared_segment mapping;
-  ucp_rkey_h rkey = nullptr;
+  rkey_handle rkey;
   rma_path path = rma_path::served;
   rma_path atomic_path = rma_path::served;
 };

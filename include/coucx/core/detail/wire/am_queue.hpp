@@ -10,6 +10,8 @@ namespace coucx::detail {
 /// Where active messages come from: an endpoint, or a worker for senders that it cannot name.
 class am_origin : public requester {
  public:
+  using requester::requester;
+
   /// The user has taken `message`, so it no longer counts as unread.
   virtual void am_taken(const inbound& message) noexcept = 0;
 };

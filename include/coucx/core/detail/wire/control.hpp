@@ -1,10 +1,12 @@
 #pragma once
 
-#include <atomic>
+#include <array>
 #include <cstdint>
 #include <optional>
+#include <variant>
 
-#include "coucx/core/detail/memory/region_table.hpp"
+#include "coucx/core/context_options.hpp"
+#include "coucx/core/detail/wire/frame_variant.hpp"
 #include "coucx/core/message_types.hpp"
 
 namespace coucx::detail {
@@ -14,88 +16,106 @@ inline constexpr am_id first_channel_am_id = control_am_id + 1;
 inline constexpr unsigned channel_count = 64;
 inline constexpr am_id am_id_count = first_channel_am_id + channel_count;
 
-/// The flows of an endpoint.
+/// The kinds of traffic that have credit of their own.
 enum class family : std::uint8_t { tag, stream, am, rma };
 inline constexpr std::size_t family_count = 4;
 
 enum class atomic_kind : std::uint8_t { add, bit_and, bit_or, bit_xor, swap, compare_swap };
 
-/// The header of every message on the reserved id. Fields that a kind does not name are zero.
-struct control {
-  enum class type : std::uint8_t {
-    hello,   // variant: features; key: the endpoint's ordinal; first: the grant for tags; second: the
-             // grant for the other lanes; payload: the sender's address
-    credit,  // variant: the lane; first: the amount
-    close,   // Everything was sent. Answered by `closed`.
-    closed,  //
-    reset,   // The endpoint was dropped.
-    put,     // key, offset: the start of the access; first: this piece's position; second: the whole
-             // length; payload: the piece. Answered only if `call` is not zero.
-    get,     // As put, with the piece's length in `size`.
-    atomic,  // variant: the atomic_kind; size: the width; first: the operand; second: the comparand
-    ping,    // Answered after everything before it.
-    answer,  // variant: an errc or zero; first: the position, or the old value; size: as in the request
-  };
+// Each message on control_am_id has one of these frames as its header. The first byte is the frame's place
+// in control_frame, and `call` matches a request with its answer.
 
-  type kind = type::hello;
-  std::uint8_t variant = 0;
-  std::uint16_t size = 0;
-  std::uint32_t call = 0;
-  std::uint64_t first = 0;
-  // A header may end here, which keeps answers within one cache line of a shared-memory queue.
-  std::uint64_t key = 0;
-  std::uint64_t offset = 0;
-  std::uint64_t second = 0;
+template <std::size_t Size>
+using padding = std::array<std::uint8_t, Size>;
 
-  static constexpr std::size_t short_size = 16;
-
-  [[nodiscard]] const_buffer bytes() const noexcept {
-    return {this, key == 0 && offset == 0 && second == 0 ? short_size : sizeof(control)};
-  }
-
-  /// Checks the whole of a put, get or atomic.
-  [[nodiscard, gnu::always_inline]] status check(const extent& target) const noexcept {
-    if (kind == type::atomic) return target.check_atomic(offset, size);
-    return target.check(offset, second, kind == type::put ? access::write : access::read);
-  }
-
-  /// Gives nothing unless the header is well-formed for a payload of that size.
-  [[nodiscard]] static std::optional<control> parse(const_buffer header, std::size_t payload_size) noexcept;
+/// The first message from each side. Its payload is the sender's serialised address.
+struct hello_frame {
+  std::uint8_t kind = 0;
+  feature features = feature::all;
+  padding<6> unused{};
+  std::uint64_t ordinal = 0;  // See pairing_table.
+  std::uint64_t tag_credit = 0;
+  std::uint64_t credit = 0;  // For streams, and again for active messages.
 };
 
-/// Performs an atomic with the CPU and gives the old value. The mapped and served paths both use it,
-/// which is what makes them atomic with each other.
-template <class T>
-[[gnu::always_inline]] inline T apply_atomic(std::byte* address, atomic_kind kind, T operand,
-                                             T comparand) noexcept {
-  const std::atomic_ref<T> cell(*reinterpret_cast<T*>(address));
-  switch (kind) {
-    case atomic_kind::add:
-      return cell.fetch_add(operand);
-    case atomic_kind::bit_and:
-      return cell.fetch_and(operand);
-    case atomic_kind::bit_or:
-      return cell.fetch_or(operand);
-    case atomic_kind::bit_xor:
-      return cell.fetch_xor(operand);
-    case atomic_kind::swap:
-      return cell.exchange(operand);
-    case atomic_kind::compare_swap:
-      cell.compare_exchange_strong(comparand, operand);
-  }
-  return comparand;
-}
+struct credit_frame {
+  std::uint8_t kind = 1;
+  family which = family::tag;
+  padding<6> unused{};
+  std::uint64_t amount = 0;
+};
 
-[[gnu::always_inline]] inline std::uint64_t apply_atomic(std::byte* address,
-                                                         const control& request) noexcept {
-  const auto kind = static_cast<atomic_kind>(request.variant);
-  if (request.size == 8) return apply_atomic(address, kind, request.first, request.second);
-  return apply_atomic(address, kind, static_cast<std::uint32_t>(request.first),
-                      static_cast<std::uint32_t>(request.second));
-}
+/// Everything has been sent.
+struct close_frame {
+  std::uint8_t kind = 2;
+};
 
-/// Checks a put, get or atomic against `target`, and gives the bytes that it may touch.
-[[nodiscard]] status locate(const control& request, std::size_t payload_size, const extent& target,
-                            mutable_buffer& bytes) noexcept;
+/// Confirms a close, where there is no socket to do that on.
+struct closed_frame {
+  std::uint8_t kind = 3;
+};
+
+/// The endpoint was dropped, and there is no socket to show it.
+struct reset_frame {
+  std::uint8_t kind = 4;
+};
+
+/// Where a put or get lies. Each piece names the whole access, so one that overruns touches nothing at all.
+struct access_span {
+  std::uint64_t key = 0;
+  std::uint64_t offset = 0;
+  std::uint64_t length = 0;
+  std::uint64_t position = 0;  // Of this piece, within the access.
+};
+
+/// Its payload is the piece. It is answered only if `call` is not zero.
+struct put_frame {
+  std::uint8_t kind = 5;
+  padding<3> unused{};
+  std::uint32_t call = 0;
+  access_span span;
+};
+
+struct get_frame {
+  std::uint8_t kind = 6;
+  padding<1> unused{};
+  std::uint16_t size = 0;  // Of this piece.
+  std::uint32_t call = 0;
+  access_span span;
+};
+
+struct atomic_frame {
+  std::uint8_t kind = 7;
+  atomic_kind operation = atomic_kind::add;
+  std::uint16_t width = 0;
+  std::uint32_t call = 0;
+  std::uint64_t key = 0;
+  std::uint64_t offset = 0;
+  std::uint64_t operand = 0;
+  std::uint64_t comparand = 0;
+};
+
+/// Answered after everything before it.
+struct ping_frame {
+  std::uint8_t kind = 8;
+  padding<3> unused{};
+  std::uint32_t call = 0;
+};
+
+/// For a get, its payload is the piece. It is short, to fit one cache line of a shared-memory queue.
+struct answer_frame {
+  std::uint8_t kind = 9;
+  std::uint8_t fault = 0;  // An errc, or zero.
+  std::uint16_t size = 0;  // What a get asked for.
+  std::uint32_t call = 0;
+  std::uint64_t value = 0;  // A get's position, or an atomic's old value.
+};
+
+using control_frame = std::variant<hello_frame, credit_frame, close_frame, closed_frame, reset_frame,
+                                   put_frame, get_frame, atomic_frame, ping_frame, answer_frame>;
+
+/// Gives nothing unless the header is well-formed for a payload of that size.
+[[nodiscard]] std::optional<control_frame> parse_control(const_buffer header,
+                                                         std::size_t payload_size) noexcept;
 
 }  // namespace coucx::detail

@@ -5,7 +5,7 @@
 
 #include "coucx/base/detail/recycler.hpp"
 #include "coucx/core/detail/wire/control.hpp"
-#include "coucx/core/detail/wire/owned_waiter.hpp"
+#include "coucx/core/detail/wire/credit.hpp"
 
 namespace coucx::detail {
 
@@ -53,6 +53,9 @@ class inbound final : public counted, public list_hook<inbound> {
   [[nodiscard]] std::span<const std::byte> header() const noexcept {
     return {reinterpret_cast<const std::byte*>(this + 1) + copied_size_, header_size_};
   }
+
+  /// What it is charged while it is unread.
+  [[nodiscard]] std::int64_t cost() const noexcept { return message_cost(size, header_size_); }
 
   /// Starts bringing an announced payload into storage of its own, and posts `then` when that ends.
   void fetch(requester& from, job& then) noexcept;

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "coucx/core/detail/wire/transfer.hpp"
+#include "coucx/core/detail/wire/requester.hpp"
 
 namespace coucx::detail {
 
@@ -15,7 +15,7 @@ class owned_waiter : public waiter {
     return pinned_->linger([this] { return !pending(); });
   }
   [[nodiscard]] std::string_view peer() const noexcept override {
-    return pinned_ ? std::string_view(pinned_->label) : std::string_view();
+    return pinned_ ? std::string_view(pinned_->label()) : std::string_view();
   }
 
  protected:

@@ -5,6 +5,8 @@
 
 namespace coucx::detail {
 
+class peer_link;
+
 /// A coroutine that waits for stream data. It is done once `filled` has reached `wanted`.
 class stream_waiter : public owned_waiter {
  public:
@@ -21,7 +23,7 @@ class stream_waiter : public owned_waiter {
 /// the peer goes. Instead the worker drains UCX after each progress call.
 class stream_inbox {
  public:
-  explicit stream_inbox(requester& owner) : owner_(owner) {}
+  explicit stream_inbox(peer_link& owner) : owner_(owner) {}
   ~stream_inbox() { clear(); }
 
   /// Serves waiters, and queues the rest.
@@ -62,7 +64,7 @@ class stream_inbox {
   std::size_t fill(stream_waiter& receiver, const_buffer bytes) noexcept;
   void drain_into(stream_waiter& receiver) noexcept;
 
-  requester& owner_;
+  peer_link& owner_;
   list<chunk> chunks_;
   chunk* last_ = nullptr;
   std::int64_t consumed_ = 0;  // Negative while bytes that were put back are being read again.

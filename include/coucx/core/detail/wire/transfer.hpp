@@ -2,14 +2,12 @@
 
 #include <ucp/api/ucp.h>
 
-#include <string>
+#include <string_view>
+#include <vector>
 
-#include "coucx/base/detail/ref.hpp"
+#include "coucx/base/detail/list.hpp"
 #include "coucx/core/detail/memory/region.hpp"
 #include "coucx/core/detail/ucx/status.hpp"
-#include "coucx/coro/detail/wait_list.hpp"
-#include "coucx/coro/operation.hpp"
-#include "coucx/io/detail/reactor.hpp"
 
 namespace coucx::detail {
 
@@ -64,67 +62,21 @@ class transfer : public list_hook<transfer> {
   void* native_ = nullptr;
 
  private:
-  friend class requester;
+  friend class transfer_list;
   region::pin memory_;
 };
 
-/// A worker or an endpoint, as its transfers see it.
-class requester : public counted {
+/// The transfers that a worker or a connection has in flight.
+class transfer_list : public list<transfer, transfer> {
  public:
-  /// Turns UCX's status into ours. A transport failure also marks the requester as failed.
-  virtual status explain(ucs_status_t code) noexcept = 0;
-  /// Ends every transfer before returning. Not for use inside a UCX callback.
-  virtual void abort() noexcept = 0;
+  /// Hands those that own their memory to `heir`, and tells whether the rest leave the user's alone.
+  bool hand_to(requester& heir) noexcept;
+  void abandon_all(status why) noexcept;
+  /// Adds the name of each that is being awaited.
+  void list_names(std::vector<std::string_view>& names) const;
 
-  /// Keeps a registration for as long as UCX's worker, which may yet clean up an abandoned request.
-  virtual void keep_registration(region::pin memory) noexcept = 0;
-
-  /// Has the worker polled.
-  void touch() const noexcept {
-    if (poller != nullptr) loop->activate(*poller);
-  }
-
-  /// See reactor::linger().
-  template <std::predicate Done>
-  [[nodiscard, gnu::always_inline]] bool linger(Done done) const noexcept {
-    return poller != nullptr && loop->linger(*poller, [this] { return poller->poll(); }, done);
-  }
-
-  void check_thread() const noexcept {
-#ifndef NDEBUG
-    if (state.ok() && !loop->owned_by_caller()) wrong_thread();
-#endif
-  }
-
-  /// Whether memory of this size needs no more than describe_memory().
-  [[nodiscard]] bool takes_as_is(std::size_t size) const noexcept { return size < self_registered; }
-  /// Adds the memory type and the registration, if the buffer has them.
-  [[gnu::always_inline]] void describe_memory(ucp_request_param_t& param,
-                                              const const_buffer& bytes) const noexcept {
-    if (!bytes.ordinary()) [[unlikely]]
-      describe_special(param, bytes);
-  }
-
-  /// Hands transfers that own their memory to `heir`, and tells whether the rest leave the user's alone.
-  bool hand_transfers_to(requester& heir) noexcept;
-  void abandon_transfers() noexcept;
-  /// Adds the name of each transfer that is being awaited.
-  void list_transfers(std::vector<std::string_view>& names) const;
-
-  status state;                 // Why it is no longer usable.
-  bool inbox_readable = false;  // What arrived before that may still be received.
-  reactor* loop = nullptr;
-  source* poller = nullptr;  // Null once the worker has halted.
-  context_state* context = nullptr;
-  std::size_t self_registered = SIZE_MAX;  // The context's, one load nearer.
-  std::string label;
-  list<transfer, transfer> transfers;
-  std::int64_t queued_control = 0;  // The cost of control messages that UCX has yet to send.
-  wait_list changed;                // A transfer has ended, or the state has changed.
-
- private:
-  [[noreturn]] static void wrong_thread() noexcept;
-  void describe_special(ucp_request_param_t& param, const_buffer bytes) const noexcept;
+  /// The cost of the control messages among them.
+  std::int64_t unsent_control = 0;
 };
 
 }  // namespace coucx::detail

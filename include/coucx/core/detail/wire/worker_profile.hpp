@@ -21,6 +21,7 @@ struct worker_profile {
   static constexpr std::uint8_t one_peer = 1;
   static constexpr std::uint8_t shared_fate = 2;
   [[nodiscard]] bool has(std::uint8_t flag) const noexcept { return (flags & flag) != 0; }
+  [[nodiscard]] bool may_share_memory() const noexcept { return has(one_peer | shared_fate); }
 };
 
 }  // namespace coucx::detail

@@ -2,7 +2,8 @@
 
 #include <memory>
 
-#include "coucx/core/detail/wire/transfer.hpp"
+#include "coucx/core/detail/memory/process_id.hpp"
+#include "coucx/core/detail/wire/requester.hpp"
 #include "coucx/io/detail/descriptor.hpp"
 
 namespace coucx::detail {

@@ -1,8 +1,5 @@
 #pragma once
 
-// What an endpoint keeps track of on behalf of the layers above it.
-
-#include <array>
 #include <vector>
 
 #include "coucx/core/detail/wire/credit.hpp"
@@ -35,44 +32,6 @@ class am_sink : public counted {
  public:
   /// Runs inside UCX's handler.
   virtual void on_message(ref<inbound> message) noexcept = 0;
-};
-
-/// A message that nobody awaits. It owns its bytes, and deletes itself once they are sent.
-class owned_send : public transfer, public recycled {
- public:
-  static constexpr std::size_t max_header = 64;
-
-  owned_send() : transfer(nullptr) {}
-  ~owned_send() override = default;
-  void done(status /*outcome*/) noexcept override {
-    owner_->queued_control -= control_cost_;
-    delete this;
-  }
-
-  block payload;
-
- private:
-  friend class connection;
-  std::int64_t control_cost_ = 0;
-  std::array<std::byte, max_header> header_;
-};
-
-/// A put, get or atomic that the peer serves, while answers are outstanding.
-struct served_call : list_hook<served_call> {
-  /// Called when the last answer has come, or the endpoint has ended. The call is no longer listed.
-  virtual void end(status answer) noexcept = 0;
-  using list_hook::linked;
-
-  std::uint32_t id = 0;
-  std::uint32_t unanswered = 0;
-  status fault;
-  mutable_buffer into;
-  std::uint64_t old_value = 0;
-
- protected:
-  explicit served_call(const mutable_buffer& room) noexcept : into(room) {}
-  served_call(const served_call&) = default;
-  ~served_call() = default;
 };
 
 }  // namespace coucx::detail

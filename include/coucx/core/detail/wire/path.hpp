@@ -1,0 +1,23 @@
+#pragma once
+
+#include <ucp/api/ucp.h>
+
+#include <string>
+#include <vector>
+
+#include "coucx/core/detail/ucx/settings.hpp"
+
+namespace coucx::detail {
+
+/// What the transports of an endpoint mean for its traffic.
+struct path {
+  [[nodiscard]] static path of(ucp_ep_h endpoint, const transport_settings& settings);
+
+  std::vector<std::string> transports;
+  bool same_host = false;
+  bool rdma = false;
+  std::size_t segment_payload = default_segment_payload;
+  std::size_t stream_part = SIZE_MAX;  // The most stream data that one call may send.
+};
+
+}  // namespace coucx::detail

@@ -1,0 +1,136 @@
+#pragma once
+
+#include <array>
+#include <vector>
+
+#include "coucx/core/detail/wire/attachment.hpp"
+#include "coucx/core/detail/wire/sending_link.hpp"
+#include "coucx/core/detail/wire/stream_inbox.hpp"
+
+namespace coucx::detail {
+
+/// Adds the incoming half: it routes what arrives, holds it until it is read, and returns the credit for it.
+/// Operations, channels and RPC see a connection only as this.
+class peer_link : public sending_link {
+ public:
+  /// Waits until earlier accesses have taken effect, and earlier sends have left.
+  virtual task<status> flush() = 0;
+
+  /// Runs inside UCX's handler, and tells whether it has made an inbound.
+  [[gnu::always_inline]] bool receive(const arrival& message) {
+    if (deaf_) [[unlikely]]
+      return false;
+    if (message.id == control_am_id) [[unlikely]] {
+      message.rendezvous ? fail(errc::malformed)
+                         : receive_control(message.header, {message.data, message.size});
+      return false;
+    }
+    // Whatever can throw comes first: a message that holds UCX's descriptor must not be dropped in here.
+    if (am_sink* sink = message.id > max_am_id ? sink_for(message.id) : nullptr) {
+      sink->on_message(inbound::make(worker->native(), message));
+    } else {
+      am_queue& into = queue(message.id);
+      enqueue(into, inbound::make(worker->native(), message));
+    }
+    return true;
+  }
+  void receive(ref<inbound> message);
+
+  /// Returns credit for what the user has taken.
+  [[gnu::always_inline]] void consumed(family which, std::int64_t cost) noexcept {
+    if (const auto credit = incoming(which).consumed(cost); credit != 0) [[unlikely]]
+      return_credit(which, credit);
+  }
+  /// The most unread data of one family. A coucx peer stays well below it.
+  [[nodiscard]] std::int64_t cap() const noexcept {
+    return static_cast<std::int64_t>(context->options.receive_limit / 2);
+  }
+
+  /// Takes the next piece of stream data from UCX, if there is one, and queues it unless `use` returns true.
+  template <std::predicate<const_buffer> Use>
+  [[gnu::always_inline]] bool take_stream_piece(Use use) noexcept {
+    std::size_t size = 0;
+    void* data = ucp_stream_recv_data_nb(native_, &size);
+    if (!UCS_PTR_IS_PTR(data)) return false;
+    charge(incoming(family::stream), static_cast<std::int64_t>(size));
+    const bool used = use({data, size});
+    if (!used) queue_stream_piece({data, size});
+    ucp_stream_data_release(native_, data);
+    consumed(family::stream, used ? static_cast<std::int64_t>(size) : stream.take_consumed());
+    return true;
+  }
+  bool take_stream_piece() noexcept {
+    return take_stream_piece([](const const_buffer& /*piece*/) { return false; });
+  }
+  void drain_stream() noexcept;
+
+  [[nodiscard]] am_queue* find_queue(am_id id) const noexcept { return queues_.find(id); }
+  [[nodiscard]] am_queue& queue(am_id id) {
+    am_queue* found = queues_.find(id);
+    return found != nullptr ? *found : add_queue(id);
+  }
+  [[gnu::always_inline]] void am_taken(const inbound& message) noexcept final {
+    count_received(message.size);
+    consumed(family::am, message.cost());
+    if (deaf_) [[unlikely]]
+      on_late_read();
+  }
+  /// Routes a channel id to `sink`, starting with what has already arrived. False if it has one.
+  bool set_sink(am_id id, ref<am_sink> sink);
+
+  /// Fails the connection. What is unread may now have a gap, so it can no longer be read.
+  void run_out_of_memory() noexcept;
+  /// Drops what is unread. It is for a connection that has failed.
+  void discard_inbox() noexcept;
+
+  stream_inbox stream{*this};
+  list<attachment, attachment> attachments;
+
+ protected:
+  peer_link(polled_worker& parent, bool coucx_peer);
+
+  /// Takes every well-formed frame but credit. It runs inside UCX's handler.
+  virtual void on_control(const control_frame& frame, const_buffer payload) noexcept = 0;
+  /// A message was read after the end.
+  virtual void on_late_read() noexcept = 0;
+
+  /// What to grant each family in the greeting.
+  [[nodiscard]] std::uint64_t opening_grant() const noexcept { return windows_.front().opening_grant(); }
+  void stop_receiving() noexcept { deaf_ = true; }
+  /// Serves the receivers that wait, as far as that can be done, and fails the rest.
+  void end_receivers() noexcept;
+  /// Frees the queues and sinks, which must happen while the worker is alive.
+  void destroy_inbox() noexcept;
+  [[nodiscard]] bool has_unread() const noexcept;
+  [[nodiscard]] bool has_sinks() const noexcept { return !sinks_.empty(); }
+  void list_receivers(std::vector<std::string_view>& names) const;
+
+ private:
+  [[nodiscard]] window& incoming(family which) noexcept { return windows_[static_cast<std::size_t>(which)]; }
+  [[nodiscard]] am_sink* sink_for(am_id id) const noexcept {
+    const std::size_t index = id - first_channel_am_id;  // Wraps around for the user's ids.
+    return index < sinks_.size() ? sinks_[index].get() : nullptr;
+  }
+  [[gnu::always_inline]] void charge(window& unread, std::int64_t cost) noexcept {
+    if (unread.arrived(cost, cap())) [[likely]]
+      return;
+    stop_receiving();
+    fail(errc::overflow);
+  }
+  [[gnu::always_inline]] void enqueue(am_queue& into, ref<inbound> message) noexcept {
+    charge(message->id <= max_am_id ? incoming(family::am) : unopened_channels_, message->cost());
+    into.push(std::move(message));
+  }
+  am_queue& add_queue(am_id id);
+  void queue_stream_piece(const const_buffer& piece) noexcept;
+  void return_credit(family which, std::uint64_t credit) noexcept;
+  void receive_control(const_buffer header, const_buffer payload) noexcept;
+
+  bool deaf_ = false;
+  std::array<window, family_count> windows_;
+  window unopened_channels_;
+  am_inbox queues_;
+  std::vector<ref<am_sink>> sinks_;
+};
+
+}  // namespace coucx::detail

@@ -1,0 +1,105 @@
+#pragma once
+
+#include <memory>
+
+#include "coucx/core/detail/ucx/handles.hpp"
+#include "coucx/core/detail/ucx/process_hooks.hpp"
+#include "coucx/core/detail/wire/link_table.hpp"
+#include "coucx/core/detail/wire/worker_inbox.hpp"
+
+namespace coucx::detail {
+
+/// A UCX worker as the loop polls it, with the links that its traffic goes to.
+class polled_worker : public am_origin, public source {
+ public:
+  bool poll() noexcept final;
+  /// Like requester::linger(), but what else has arrived is dealt with only at the next poll, by which time
+  /// the answer to this message is on its way.
+  template <std::predicate Done>
+  [[nodiscard, gnu::always_inline]] bool linger(Done done) noexcept {
+    const auto poll = [&] {
+      if (!progress()) return false;
+      if (!done()) digest();
+      return true;
+    };
+    return loop->linger(*this, poll, done);
+  }
+  /// Acts on what the last progress call has brought, unless that has been done.
+  void digest() noexcept;
+  [[nodiscard]] bool undigested() const noexcept { return undigested_; }
+  /// Polls until nothing more arrives, within a bound.
+  void drain() noexcept;
+  /// Hands each link the stream data that UCX holds for it.
+  void drain_streams() noexcept;
+
+  /// Stops the worker for good. UCX touches memory only while it is polled, so that frees every buffer,
+  /// even those of requests that a dead peer has left hanging.
+  virtual void halt(status why) noexcept = 0;
+  /// Offers a message from a sender without a link, for which the worker may then make one.
+  virtual void meet(const arrival& message) noexcept = 0;
+  /// Cancels the receives that were made through the handle.
+  void drop_handle() noexcept;
+  void abort() noexcept final { halt(errc::aborted); }
+  status explain(ucs_status_t code) noexcept final;
+  void keep_registration(region::pin memory) noexcept final {
+    kept_registrations_.push_back(std::move(memory));
+  }
+  void am_taken(const inbound& message) noexcept final { inbox.note_taken(message); }
+
+  void add(peer_link& link);
+  void remove(const peer_link& link) noexcept;
+  /// Takes note of `link`'s path. A worker for one peer also takes on its name and state.
+  void follow(peer_link& link);
+
+  [[nodiscard]] ucp_worker_h native() const noexcept { return native_.get(); }
+  [[nodiscard]] const link_table& links() const noexcept { return links_; }
+  [[nodiscard]] bool one_peer() const noexcept { return links_.one_peer; }
+  /// The link that every tag comes from, while there is a working one and tags can be received.
+  [[nodiscard]] peer_link* tag_sender() const noexcept { return tag_sender_; }
+  [[nodiscard]] std::size_t max_am_header() const noexcept { return max_am_header_; }
+  [[nodiscard]] bool uses_rdma() const noexcept { return uses_rdma_; }
+  /// The receives that wait on the worker itself.
+  void list_waits(std::vector<std::string_view>& names) const;
+
+  worker_inbox inbox{*this};
+  wait_list progressed;  // Probes wait here.
+
+ protected:
+  polled_worker(std::shared_ptr<reactor> driver, std::shared_ptr<context_state> owner, bool for_one_peer,
+                worker_handle made);
+  ~polled_worker() override;
+
+  void start_polling() noexcept { poller_ = this; }
+  /// Also fails whatever waits on the worker itself.
+  void stop_polling() noexcept;
+
+  bool starved_ = false;  // UCX has failed to allocate receive buffers.
+
+ private:
+  bool arm() noexcept final;
+  void on_ready() noexcept final { touch(); }
+
+  [[gnu::always_inline]] bool progress() noexcept {
+    if (undigested_) digest();
+    if (ucp_worker_progress(native()) == 0) return false;
+    if (ucx_pool_exhausted) [[unlikely]]
+      starve();
+    return undigested_ = true;
+  }
+  void starve() noexcept;
+
+  // Each of these four must outlive those after it.
+  std::shared_ptr<reactor> driver_;
+  std::shared_ptr<context_state> owner_;
+  std::vector<region::pin> kept_registrations_;
+  worker_handle native_;
+
+  link_table links_;
+  peer_link* tag_sender_ = nullptr;
+  std::size_t max_am_header_ = 0;
+  int event_fd_ = -1;
+  bool undigested_ = false;
+  bool uses_rdma_ = false;
+};
+
+}  // namespace coucx::detail

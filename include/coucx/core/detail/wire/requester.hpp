@@ -1,0 +1,79 @@
+#pragma once
+
+#include <string>
+
+#include "coucx/base/detail/ref.hpp"
+#include "coucx/core/detail/wire/transfer.hpp"
+#include "coucx/coro/detail/wait_list.hpp"
+#include "coucx/io/detail/reactor.hpp"
+
+namespace coucx::detail {
+
+/// A worker or a connection, as its transfers and waiters see it.
+class requester : public counted {
+ public:
+  /// Turns UCX's status into ours. A transport failure also marks the requester as failed.
+  virtual status explain(ucs_status_t code) noexcept = 0;
+  /// Ends every transfer before returning. Not for use inside a UCX callback.
+  virtual void abort() noexcept = 0;
+  /// Keeps a registration for as long as UCX's worker, which may yet clean up an abandoned request.
+  virtual void keep_registration(region::pin memory) noexcept = 0;
+
+  /// Why it is no longer usable.
+  [[nodiscard]] status state() const noexcept { return state_; }
+  /// After a failure: whether what had arrived may still be received.
+  [[nodiscard]] bool inbox_readable() const noexcept { return inbox_readable_; }
+  [[nodiscard]] bool receivable() const noexcept { return state_.ok() || inbox_readable_; }
+  /// Names the peer in messages.
+  [[nodiscard]] const std::string& label() const noexcept { return label_; }
+  /// False once UCX makes no more progress for it.
+  [[nodiscard]] bool polled() const noexcept { return poller_ != nullptr; }
+
+  /// Has the worker polled.
+  void touch() const noexcept {
+    if (polled()) loop->activate(*poller_);
+  }
+
+  /// See reactor::linger().
+  template <std::predicate Done>
+  [[nodiscard, gnu::always_inline]] bool linger(Done done) const noexcept {
+    return polled() && loop->linger(*poller_, [this] { return poller_->poll(); }, done);
+  }
+
+  void check_thread() const noexcept {
+#ifndef NDEBUG
+    if (state_.ok() && !loop->owned_by_caller()) wrong_thread();
+#endif
+  }
+
+  /// Whether memory of this size needs no more than describe_memory().
+  [[nodiscard]] bool takes_as_is(std::size_t size) const noexcept { return size < self_registered_; }
+  /// Adds the memory type and the registration, if the buffer has them.
+  [[gnu::always_inline]] void describe_memory(ucp_request_param_t& param,
+                                              const const_buffer& bytes) const noexcept {
+    if (!bytes.ordinary()) [[unlikely]]
+      describe_special(param, bytes);
+  }
+
+  reactor* const loop;
+  context_state* const context;
+  transfer_list transfers;
+  wait_list changed;  // Woken when a transfer has ended, or the state has changed.
+
+ protected:
+  requester(reactor* driver, context_state* owner) noexcept
+      : loop(driver), context(owner), self_registered_(owner->self_registered) {}
+
+  status state_;
+  bool inbox_readable_ = false;
+  source* poller_ = nullptr;
+  std::string label_;
+
+ private:
+  [[noreturn]] static void wrong_thread() noexcept;
+  void describe_special(ucp_request_param_t& param, const_buffer bytes) const noexcept;
+
+  const std::size_t self_registered_;  // A copy, since every send reads it.
+};
+
+}  // namespace coucx::detail

@@ -1,0 +1,79 @@
+#pragma once
+
+#include <array>
+#include <memory>
+
+#include "coucx/core/detail/wire/owned_send.hpp"
+#include "coucx/core/detail/wire/path.hpp"
+#include "coucx/core/detail/wire/polled_worker.hpp"
+#include "coucx/core/endpoint_state.hpp"
+
+namespace coucx::detail {
+
+/// The outgoing half of a connection: UCX's endpoint, and the credit to send on it.
+class sending_link : public am_origin {
+ public:
+  /// Ends the connection. It only records the reason and queues work, so it is safe inside UCX's callbacks.
+  virtual void fail(status why) noexcept = 0;
+  status explain(ucs_status_t code) noexcept final;
+  void keep_registration(region::pin memory) noexcept final { worker->keep_registration(std::move(memory)); }
+
+  /// Null once the connection has been torn down.
+  [[nodiscard]] ucp_ep_h native() const noexcept { return native_; }
+  [[nodiscard]] std::uint32_t am_flags() const noexcept { return am_flags_; }
+  [[nodiscard]] const detail::path& path() const noexcept { return path_; }
+  /// Whether both sides have the feature.
+  [[nodiscard]] bool supports(feature wanted) const noexcept { return includes(features_, wanted); }
+  [[nodiscard]] flow& outgoing(family which) noexcept { return flows_[static_cast<std::size_t>(which)]; }
+
+  [[nodiscard]] const endpoint_counters& counters() const noexcept { return counters_; }
+  void count_sent(std::size_t size) noexcept {
+    ++counters_.messages_sent;
+    counters_.bytes_sent += size;
+  }
+  void count_received(std::size_t size) noexcept {
+    ++counters_.messages_received;
+    counters_.bytes_received += size;
+  }
+
+  /// Sends `bytes`, which `carrier` must keep alive, and takes that over if UCX is not done with them at
+  /// once. Safe inside UCX's handler.
+  [[gnu::always_inline]] void post(am_id id, const_buffer header, const_buffer bytes,
+                                   std::unique_ptr<owned_send>& carrier,
+                                   std::uint32_t flags = UCP_AM_SEND_FLAG_EAGER) noexcept {
+    if (native_ == nullptr) [[unlikely]]
+      return;
+    copy_host(carrier->header_.data(), header.data(), header.size());
+    ucp_request_param_t param;
+    carrier->prepare(param);
+    describe_memory(param, bytes);
+    param.op_attr_mask |= UCP_OP_ATTR_FIELD_FLAGS;
+    param.flags = am_flags_ | flags;
+    void* returned = ucp_am_send_nbx(native_, id, carrier->header_.data(), header.size(), bytes.data(),
+                                     bytes.size(), &param);
+    if (returned == nullptr) [[likely]]
+      return;
+    transfers.unsent_control += carrier->control_cost_;
+    carrier->pin_memory(bytes);
+    carrier.release()->track(*this, returned);
+  }
+  void post_control(const control_frame& frame, block payload = {}) noexcept;
+
+  polled_worker* const worker;
+  const bool speaks_coucx;
+
+ protected:
+  sending_link(polled_worker& parent, bool coucx_peer);
+  void restrict_features(feature allowed) noexcept;
+
+  ucp_ep_h native_ = nullptr;
+  std::uint32_t am_flags_ = UCP_AM_SEND_FLAG_REPLY;
+  detail::path path_;
+  std::array<flow, family_count> flows_;
+
+ private:
+  feature features_ = feature::all;
+  endpoint_counters counters_;
+};
+
+}  // namespace coucx::detail

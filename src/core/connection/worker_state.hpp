@@ -1,0 +1,38 @@
+#pragma once
+
+#include "core/connection/pairing_table.hpp"
+#include "core/wire/am_router.hpp"
+#include "coucx/core/address.hpp"
+
+namespace coucx::detail {
+
+/// Tells a listener that its client is coucx. It reads "coucx\0\0\1" in memory.
+inline constexpr std::uint64_t coucx_client_id = 0x0100'0078'6375'6f63;
+
+/// What is behind a worker: a polled_worker that has an address, makes connections, and ends them with
+/// itself.
+class worker_state final : public polled_worker {
+ public:
+  worker_state(std::shared_ptr<reactor> driver, const std::shared_ptr<context_state>& owner,
+               worker_purpose purpose);
+  ~worker_state() override;
+
+  void halt(status why) noexcept override;
+
+  [[nodiscard]] const worker_profile& profile() const noexcept { return profile_; }
+  [[nodiscard]] const address& own_address();
+  [[nodiscard]] std::vector<ref<connection>> connections() const;
+
+  pairing_table pairing{*this};
+
+ private:
+  void meet(const arrival& message) noexcept override;
+  void describe(std::vector<std::string>& lines) const override;
+
+  worker_profile profile_;
+  address address_;
+  am_router router_{*this};
+  bool halted_ = false;
+};
+
+}  // namespace coucx::detail

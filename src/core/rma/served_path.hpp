@@ -1,0 +1,19 @@
+#pragma once
+
+#include "coucx/core/detail/rma/access_request.hpp"
+#include "coucx/core/detail/rma/remote_region.hpp"
+
+namespace coucx::detail {
+
+// The requester's side of the served path.
+
+/// Sends an access that fits one message, if it can go now. `call` then ends when the answer comes.
+[[nodiscard]] bool try_post_served(remote_region& target, const access_request& what, const_buffer from,
+                                   served_call& call);
+/// Performs an access of any size.
+task<status> access_served(remote_region& target, access_request what, const_buffer from, mutable_buffer into,
+                           std::uint64_t& old_value);
+/// Ends once the peer has served every access that was sent before.
+task<status> await_served(peer_link& link, served_calls& calls);
+
+}  // namespace coucx::detail

@@ -1,0 +1,64 @@
+#include "core/ucx/worker_calls.hpp"
+
+#include <array>
+
+#include "core/ucx/version.hpp"
+#include "coucx/core/detail/ucx/handles.hpp"
+#include "coucx/core/detail/ucx/process_hooks.hpp"
+#include "coucx/core/detail/ucx/status.hpp"
+#include "coucx/io/clock.hpp"
+
+namespace coucx::detail {
+
+void discard_unmatched_tags(ucp_worker_h worker) noexcept {
+  const ucp_request_param_t param{};
+  ucp_tag_recv_info_t info;
+  while (ucp_tag_message_h message = ucp_tag_probe_nb(worker, 0, 0, 1, &info)) {
+    forget_request(ucp_tag_msg_recv_nbx(worker, &info, 0, message, &param));
+  }
+}
+
+bool restock(ucp_worker_h worker) noexcept try {
+  const auto own = address_of(worker);
+  ucp_ep_params_t params{};
+  params.field_mask = UCP_EP_PARAM_FIELD_REMOTE_ADDRESS | UCP_EP_PARAM_FIELD_ERR_HANDLING_MODE;
+  params.address = reinterpret_cast<const ucp_address_t*>(own.data());
+  params.err_mode = UCP_ERR_HANDLING_MODE_PEER;
+  ucp_ep_h loopback = nullptr;
+  check(ucp_ep_create(worker, &params, &loopback), "ucp_ep_create");
+  const bool through_queue = !ucx::transports_of(loopback).at(0).starts_with("self/");
+
+  static const std::array<std::byte, 4096> filler{};
+  ucp_request_param_t param{};
+  const auto tag = reinterpret_cast<ucp_tag_t>(loopback);  // No peer would choose it.
+  discard_unmatched_tags(worker);
+  forget_request(ucp_tag_send_nbx(loopback, filler.data(), filler.size(), tag, &param));
+  bool restocked = false;
+  ucp_tag_recv_info_t info;
+  for (const auto limit = clock::now() + std::chrono::milliseconds(100);
+       !restocked && clock::now() < limit;) {
+    ucx_pool_exhausted = false;
+    ucp_worker_progress(worker);
+    restocked = ucp_tag_probe_nb(worker, tag, ~ucp_tag_t{0}, 0, &info) != nullptr;
+    discard_unmatched_tags(worker);
+  }
+  param.op_attr_mask = UCP_OP_ATTR_FIELD_FLAGS;
+  param.flags = UCP_EP_CLOSE_FLAG_FORCE;
+  forget_request(ucp_ep_close_nbx(loopback, &param));
+  return through_queue && restocked && !std::exchange(ucx_pool_exhausted, false);
+} catch (const std::exception&) {
+  return false;
+}
+
+std::vector<std::byte> address_of(ucp_worker_h worker, std::uint32_t flags) {
+  ucp_worker_attr_t attributes{};
+  attributes.field_mask = UCP_WORKER_ATTR_FIELD_ADDRESS | UCP_WORKER_ATTR_FIELD_ADDRESS_FLAGS;
+  attributes.address_flags = flags;
+  check(ucp_worker_query(worker, &attributes), "getting a worker's address");
+  const auto* bytes = reinterpret_cast<const std::byte*>(attributes.address);
+  std::vector<std::byte> copy(bytes, bytes + attributes.address_length);
+  ucp_worker_release_address(worker, attributes.address);
+  return copy;
+}
+
+}  // namespace coucx::detail

@@ -1,0 +1,71 @@
+#include "core/wire/am_router.hpp"
+
+#include "coucx/core/detail/wire/peer_link.hpp"
+
+namespace coucx::detail {
+namespace {
+
+[[gnu::always_inline]] inline ucs_status_t deliver(polled_worker& worker, peer_link* sender,
+                                                   const arrival& message) noexcept {
+  bool stored = false;
+  try {
+    if (sender != nullptr) {
+      stored = sender->receive(message);
+    } else if (!worker.links().used_up()) {
+      stored = worker.inbox.receive(worker.native(), message);
+    }
+  } catch (const std::bad_alloc&) {
+    sender != nullptr ? sender->fail(errc::no_resources) : worker.inbox.note_loss(errc::no_resources);
+  }
+  if (stored) return message.kept() ? UCS_INPROGRESS : UCS_OK;
+  return message.rendezvous ? UCS_ERR_NO_MEMORY : UCS_OK;  // The sender of a rendezvous gets this status.
+}
+
+[[gnu::noinline]] ucs_status_t on_any_message(void* to, const void* header, std::size_t header_size,
+                                              void* data, std::size_t size,
+                                              const ucp_am_recv_param_t* param) noexcept {
+  const auto [worker, id] = *static_cast<const am_router::target*>(to);
+  const auto has = [param](std::uint64_t flag) { return (param->recv_attr & flag) != 0; };
+  const arrival message{id,
+                        {header, header_size},
+                        data,
+                        size,
+                        has(UCP_AM_RECV_ATTR_FLAG_DATA),
+                        has(UCP_AM_RECV_ATTR_FLAG_RNDV),
+                        has(UCP_AM_RECV_ATTR_FIELD_REPLY_EP) ? param->reply_ep : nullptr};
+  peer_link* sender = worker->links().find(message.reply_to);
+  if (sender == nullptr) [[unlikely]] {
+    worker->meet(message);
+    sender = worker->links().find(message.reply_to);
+  }
+  return deliver(*worker, sender, message);
+}
+
+// The commonest kind of message gets a copy of deliver() from which the compiler drops the other cases.
+ucs_status_t on_active_message(void* to, const void* header, std::size_t header_size, void* data,
+                               std::size_t size, const ucp_am_recv_param_t* param) noexcept {
+  const auto [worker, id] = *static_cast<const am_router::target*>(to);
+  peer_link* sender = worker->links().sole();
+  if (sender == nullptr || param->recv_attr != 0 || size + header_size > inbound::small)
+    return on_any_message(to, header, header_size, data, size, param);
+  return deliver(*worker, sender, {id, {header, header_size}, data, size, false, false, nullptr});
+}
+
+}  // namespace
+
+am_router::am_router(polled_worker& worker) {
+  // Every id gets a handler, since a message to one without can crash UCX.
+  for (am_id id = am_id_count; id-- > 0;) {
+    targets_.at(id) = {&worker, id};
+    ucp_am_handler_param_t handler{};
+    handler.field_mask = UCP_AM_HANDLER_PARAM_FIELD_ID | UCP_AM_HANDLER_PARAM_FIELD_FLAGS |
+                         UCP_AM_HANDLER_PARAM_FIELD_CB | UCP_AM_HANDLER_PARAM_FIELD_ARG;
+    handler.id = id;
+    handler.flags = UCP_AM_FLAG_WHOLE_MSG;
+    handler.cb = on_active_message;
+    handler.arg = &targets_.at(id);
+    check(ucp_worker_set_am_recv_handler(worker.native(), &handler), "ucp_worker_set_am_recv_handler");
+  }
+}
+
+}  // namespace coucx::detail

@@ -1,0 +1,99 @@
+#include "coucx/core/detail/wire/peer_link.hpp"
+
+namespace coucx::detail {
+
+peer_link::peer_link(polled_worker& parent, bool coucx_peer) : sending_link(parent, coucx_peer) {
+  // A quarter of the limit each for tags, streams and active messages, less the one message that may
+  // overshoot. The last quarter is for channels that have not been opened.
+  if (speaks_coucx)
+    windows_.fill(window((cap() / 2) - message_cost(rendezvous_threshold - 1, parent.max_am_header())));
+}
+
+void peer_link::receive(ref<inbound> message) {
+  if (message->id != control_am_id) {
+    am_queue& into = queue(message->id);
+    enqueue(into, std::move(message));
+  } else if (message->now == inbound::stage::complete) {
+    receive_control(message->header(), {message->data, message->size});
+  }
+}
+
+void peer_link::receive_control(const_buffer header, const_buffer payload) noexcept {
+  const auto frame = parse_control(header, payload.size());
+  if (!frame || !speaks_coucx) fail(frame ? errc::incompatible : errc::malformed);
+  if (state_.failed()) return;
+  if (const auto* credit = std::get_if<credit_frame>(&*frame)) {
+    outgoing(credit->which).grant(credit->amount);
+  } else {
+    on_control(*frame, payload);
+  }
+}
+
+void peer_link::return_credit(family which, std::uint64_t credit) noexcept {
+  if (state_.ok()) post_control(credit_frame{.which = which, .amount = credit});
+}
+
+[[gnu::noinline]] am_queue& peer_link::add_queue(am_id id) {
+  return queues_.add(id, *this, *worker, &worker->inbox.hub(id));
+}
+
+bool peer_link::set_sink(am_id id, ref<am_sink> sink) {
+  if (sink_for(id) != nullptr) return false;
+  sinks_.resize(std::max<std::size_t>(sinks_.size(), id - first_channel_am_id + 1));
+  sinks_[id - first_channel_am_id] = sink;
+  if (am_queue* early = queues_.find(id)) {
+    for (inbound& message : early->messages()) {
+      [[maybe_unused]] const auto never = unopened_channels_.consumed(message.cost());
+      sink->on_message(inbound_queue::take(message));
+    }
+  }
+  return true;
+}
+
+void peer_link::drain_stream() noexcept {
+  while (take_stream_piece()) {
+  }
+}
+
+void peer_link::queue_stream_piece(const const_buffer& piece) noexcept try {
+  if (receivable()) stream.push(piece);
+} catch (const std::bad_alloc&) {
+  run_out_of_memory();
+}
+
+void peer_link::run_out_of_memory() noexcept {
+  fail(errc::no_resources);
+  inbox_readable_ = false;
+}
+
+bool peer_link::has_unread() const noexcept {
+  bool unread = inbox_readable_ && !stream.empty();
+  queues_.for_each([&](am_queue& queue) { unread = unread || !queue.messages().empty(); });
+  return unread;
+}
+
+void peer_link::end_receivers() noexcept {
+  stream.fail_waiters(state_);
+  queues_.for_each([this](am_queue& queue) { queue.end(state_); });
+}
+
+void peer_link::discard_inbox() noexcept {
+  inbox_readable_ = false;
+  worker->follow(*this);
+  stream.clear();
+  queues_.for_each([](am_queue& queue) { queue.clear(); });
+  for (attachment& each : attachments) each.on_teardown();
+}
+
+void peer_link::destroy_inbox() noexcept {
+  discard_inbox();
+  sinks_.clear();
+  queues_.clear();
+}
+
+void peer_link::list_receivers(std::vector<std::string_view>& names) const {
+  names.insert(names.end(), stream.waiters().size(), "stream_recv");
+  queues_.list_waits(names);
+}
+
+}  // namespace coucx::detail

@@ -1,0 +1,128 @@
+#include "coucx/core/detail/wire/polled_worker.hpp"
+
+#include <sys/epoll.h>
+
+#include "core/ucx/worker_calls.hpp"
+#include "coucx/base/log.hpp"
+#include "coucx/core/detail/wire/peer_link.hpp"
+
+namespace coucx::detail {
+
+polled_worker::polled_worker(std::shared_ptr<reactor> driver, std::shared_ptr<context_state> owner,
+                             bool for_one_peer, worker_handle made)
+    : am_origin(driver.get(), owner.get()),
+      driver_(std::move(driver)),
+      owner_(std::move(owner)),
+      native_(std::move(made)),
+      links_(for_one_peer) {
+  ucp_worker_attr_t attributes{};
+  attributes.field_mask = UCP_WORKER_ATTR_FIELD_MAX_AM_HEADER;
+  check(ucp_worker_query(native(), &attributes), "ucp_worker_query");
+  // The same limit on every transport, so that a program does not depend on which one it gets.
+  max_am_header_ = std::min<std::size_t>(attributes.max_am_header, 7680);
+  check(ucp_worker_get_efd(native(), &event_fd_), "ucp_worker_get_efd");
+}
+
+polled_worker::~polled_worker() {
+  inbox.queues.clear();
+  if (context->origin.inherited()) return;
+  if (!starved_) {
+    discard_unmatched_tags(native());
+    return;
+  }
+  log(log_level::warning,
+      "leaking a worker whose shared memory ran out, since UCX would crash destroying it");
+  [[maybe_unused]] const auto* leaked = native_.release();
+  [[maybe_unused]] const auto* kept = new (std::nothrow) std::shared_ptr<context_state>(owner_);
+}
+
+bool polled_worker::poll() noexcept {
+  if (!progress()) return false;
+  digest();
+  return true;
+}
+
+void polled_worker::digest() noexcept {
+  if (!std::exchange(undigested_, false)) return;
+  drain_streams();
+  progressed.notify_all();
+}
+
+void polled_worker::starve() noexcept {
+  ucx_pool_exhausted = false;
+  starved_ = true;
+  links_.for_each([](peer_link& link) { link.fail(errc::no_resources); });
+}
+
+void polled_worker::drain() noexcept {
+  if (!polled()) return;
+  for (int polls = 0; polls < 1024 && poll(); ++polls) {
+  }
+  touch();
+}
+
+void polled_worker::drain_streams() noexcept {
+  if (!includes(context->options.features, feature::stream)) return;
+  if (one_peer()) {
+    if (links_.sole() != nullptr) links_.sole()->drain_stream();
+    return;
+  }
+  ucp_stream_poll_ep_t ready;
+  while (ucp_stream_worker_poll(native(), &ready, 1, 0) == 1)
+    static_cast<peer_link*>(ready.user_data)->drain_stream();
+}
+
+bool polled_worker::arm() noexcept {
+  if (poll() || ucp_worker_arm(native()) != UCS_OK) return false;
+  watch(*loop, event_fd_, EPOLLIN);
+  return true;
+}
+
+void polled_worker::stop_polling() noexcept {
+  poller_ = nullptr;
+  loop->retire(*this);
+  unwatch();
+  transfers.abandon_all(state_);
+  inbox.queues.for_each([this](am_queue& queue) { queue.end(state_); });
+  progressed.notify_all();
+}
+
+void polled_worker::drop_handle() noexcept {
+  if (links().sole() != nullptr || context->origin.inherited())
+    return;  // The receives are the endpoint's too.
+  for (transfer& each : transfers) each.interrupt();
+  inbox.queues.for_each([](am_queue& queue) { queue.fail_waiters(errc::cancelled); });
+  progressed.notify_all(errc::cancelled);
+}
+
+status polled_worker::explain(ucs_status_t code) noexcept {
+  if (links_.sole() != nullptr) return links_.sole()->explain(code);
+  return state_.failed() && code != UCS_ERR_MESSAGE_TRUNCATED ? state_ : classify(code);
+}
+
+void polled_worker::add(peer_link& link) {
+  links_.add(link.native(), link);
+  follow(link);
+  inbox.hand_over(link, one_peer());
+  touch();
+}
+
+void polled_worker::remove(const peer_link& link) noexcept { links_.remove(link.native()); }
+
+void polled_worker::follow(peer_link& link) {
+  uses_rdma_ = uses_rdma_ || link.path().rdma;
+  prompt = prompt || link.path().rdma || link.path().same_host;
+  if (!links_.is_for(link)) return;
+  if (label_ != link.label()) label_ = link.label();
+  state_ = link.state();
+  inbox_readable_ = link.inbox_readable();
+  tag_sender_ = state_.ok() && includes(context->options.features, feature::tag) ? &link : nullptr;
+}
+
+void polled_worker::list_waits(std::vector<std::string_view>& names) const {
+  transfers.list_names(names);
+  progressed.list_names(names);
+  inbox.queues.list_waits(names);
+}
+
+}  // namespace coucx::detail
