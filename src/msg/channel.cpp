@@ -25,7 +25,7 @@ void channel_state::drop_handle() noexcept {
   sender.finish(errc::cancelled, std::uncaught_exceptions() > 0);
   receiver.end_now(errc::cancelled);
   receiver.drop_unread();
-  post_frame(endpoint, id_, {.kind = frame::type::stop});
+  post_frame(endpoint, id_, stop_frame());
 }
 
 bool channel_state::refill() noexcept {
@@ -54,17 +54,19 @@ void channel_state::on_message(ref<inbound> arrived) noexcept {
 }
 
 [[gnu::noinline]] void channel_state::on_frame(ref<inbound> arrived) noexcept {
-  const auto header = frame::parse(arrived->header(), arrived->size);
-  if (!header || (arrived->now != inbound::stage::complete && header->kind != frame::type::single)) {
+  const auto frame = parse_channel_frame(arrived->header(), arrived->size);
+  if (!frame || (arrived->now != inbound::stage::complete && !std::holds_alternative<large_frame>(*frame))) {
     endpoint.fail(errc::malformed);
     receiver.discard(std::move(arrived));
-  } else if (header->sequenced()) {
-    receiver.on_sequenced(*header, std::move(arrived));
-  } else if (header->kind == frame::type::ask || header->kind == frame::type::offer) {
-    receiver.on_frame(*header);
-  } else {
-    sender.on_frame(*header);
+    return;
   }
+  const overloaded act{[&](const large_frame&) { receiver.on_large(std::move(arrived)); },
+                       [&](const loan_frame& loan) { receiver.on_sequenced(loan.size, std::move(arrived)); },
+                       [&](const end_frame&) { receiver.on_sequenced(0, std::move(arrived)); },
+                       [&](const ask_frame&) { receiver.on_ask(); },
+                       [&](const lease_frame& offered) { receiver.on_lease(offered.lease); },
+                       [&](const auto& for_sender) { sender.on_frame(for_sender); }};
+  std::visit(act, *frame);
 }
 
 void channel_state::on_failure() noexcept {

@@ -7,24 +7,27 @@
 namespace coucx::detail {
 namespace {
 
-// Every queued message has been parsed once already.
-frame frame_of(const inbound& arrived) noexcept {
-  frame header;
-  copy_host(reinterpret_cast<std::byte*>(&header), arrived.header().data(), arrived.header().size());
-  return header;
+/// The header of `arrived`, if it is a `Frame`. Every queued message has been checked once already.
+template <class Frame>
+std::optional<Frame> frame_of(const inbound& arrived) noexcept {
+  const auto header = arrived.header();
+  if (header.empty() || header.front() != std::byte{Frame().kind}) return std::nullopt;
+  return value_from<Frame>(header);
 }
 
 bool is_batch(const inbound& arrived) noexcept { return arrived.header().empty(); }
 
 std::uint32_t sequence_of(const inbound& arrived) noexcept {
-  if (!is_batch(arrived)) return frame_of(arrived).sequence;
+  constexpr std::size_t place = offsetof(large_frame, sequence);
+  static_assert(place == offsetof(loan_frame, sequence) && place == offsetof(end_frame, sequence));
   batch_sequence sequence = 0;
-  std::memcpy(&sequence, arrived.data, sizeof(sequence));
+  std::memcpy(&sequence, is_batch(arrived) ? arrived.data : arrived.header().data() + place,
+              sizeof(sequence));
   return sequence;
 }
 
 bool is_uncopied_loan(const inbound& arrived) noexcept {
-  return arrived.size == 0 && frame_of(arrived).kind == frame::type::loan;
+  return arrived.size == 0 && frame_of<loan_frame>(arrived).has_value();
 }
 
 bool is_whole(const inbound& arrived) noexcept {
@@ -45,7 +48,7 @@ channel_receiver::channel_receiver(peer_link& endpoint, am_id id, std::size_t ma
 
 void channel_receiver::open() noexcept {
   post_frame(endpoint_, id_,
-             {.kind = frame::type::open, .first = window_.opening_grant(), .second = max_message_size_});
+             open_frame{.credit = window_.opening_grant(), .max_message_size = max_message_size_});
 }
 
 void channel_receiver::receive(message_waiter& receiver) noexcept {
@@ -62,8 +65,7 @@ void channel_receiver::serve() noexcept {
     } else if (ended_.failed()) {
       if (receiver.pending()) receiver.finish(ended_);
     } else {
-      if (ordered_.empty() && std::exchange(asked_, false))
-        post_frame(endpoint_, id_, {.kind = frame::type::go});
+      if (ordered_.empty() && std::exchange(asked_, false)) post_frame(endpoint_, id_, go_frame());
       return;
     }
   }
@@ -79,7 +81,7 @@ bool channel_receiver::take_batched(message& into) noexcept {
 
 [[gnu::always_inline]] inline void channel_receiver::return_credit_for(const inbound& taken) noexcept {
   if (const std::uint64_t credit = window_.consumed(channel_cost(taken.size)); credit != 0) [[unlikely]]
-    post_frame(endpoint_, id_, {.kind = frame::type::credit, .first = credit});
+    post_frame(endpoint_, id_, window_frame{.credit = credit});
 }
 
 [[gnu::always_inline]] inline void channel_receiver::begin_reading(ref<inbound> batch) noexcept {
@@ -103,8 +105,8 @@ bool channel_receiver::advance(message& into) noexcept {
   if (load_batch()) return take_batched(into) || reject(errc::malformed);
 
   current_ = inbound_queue::take(ordered_.front());
-  if (const frame header = frame_of(*current_); header.kind == frame::type::end) {
-    ended_ = header.first != 0 ? errc::peer_lost : errc::closed;
+  if (const auto end = frame_of<end_frame>(*current_)) {
+    ended_ = end->sender_failed != 0 ? errc::peer_lost : errc::closed;
     return false;
   }
   return_credit_for(*current_);
@@ -138,10 +140,14 @@ void channel_receiver::on_batch(ref<inbound> arrived) noexcept {
   }
 }
 
-void channel_receiver::on_sequenced(const frame& header, ref<inbound> arrived) noexcept {
-  const std::size_t size = header.kind == frame::type::loan ? header.first : arrived->size;
+void channel_receiver::on_large(ref<inbound> arrived) noexcept {
+  if (!endpoint_.path().same_host && ended_.ok()) widen();
+  const std::size_t size = arrived->size;
+  on_sequenced(size, std::move(arrived));
+}
+
+void channel_receiver::on_sequenced(std::size_t size, ref<inbound> arrived) noexcept {
   if (size > max_message_size_) reject(errc::message_too_large);
-  if (header.kind == frame::type::single && !endpoint_.path().same_host && ended_.ok()) widen();
   admit(size) ? queue_in_order(std::move(arrived)) : discard(std::move(arrived));
 }
 
@@ -150,8 +156,7 @@ void channel_receiver::on_sequenced(const frame& header, ref<inbound> arrived) n
 void channel_receiver::widen() noexcept {
   if (reserve_ == 0) return;
   cap_ += reserve_;
-  post_frame(endpoint_, id_,
-             {.kind = frame::type::credit, .first = static_cast<std::uint64_t>(std::exchange(reserve_, 0))});
+  post_frame(endpoint_, id_, window_frame{.credit = static_cast<std::uint64_t>(std::exchange(reserve_, 0))});
 }
 
 void channel_receiver::queue_in_order(ref<inbound> arrived) noexcept {
@@ -179,15 +184,16 @@ void channel_receiver::discard(ref<inbound> arrived) noexcept {
   endpoint_.loop->post(*this);
 }
 
-void channel_receiver::on_frame(const frame& header) noexcept {
+void channel_receiver::on_ask() noexcept {
   if (ended_.failed()) return;
-  if (header.kind == frame::type::ask) {
-    asked_ = true;
-    serve();
-  } else if (!lease_) {
-    lease_ = shared_segment::attach(header.segment, false);
-    if (lease_) post_frame(endpoint_, id_, {.kind = frame::type::accept});
-  }
+  asked_ = true;
+  serve();
+}
+
+void channel_receiver::on_lease(const segment_name& lease) noexcept {
+  if (ended_.failed() || lease_) return;
+  lease_ = shared_segment::attach(lease, false);
+  if (lease_) post_frame(endpoint_, id_, mapped_frame());
 }
 
 void channel_receiver::run() {
@@ -220,24 +226,24 @@ const shared_segment* channel_receiver::map(const segment_name& name) {
 }
 
 void channel_receiver::copy_loan(inbound& arrived) noexcept {
-  const frame header = frame_of(arrived);
+  const loan_frame loan = *frame_of<loan_frame>(arrived);
   try {
     errno = 0;
-    const shared_segment* source = lease_ ? map(header.segment) : nullptr;
-    if (source == nullptr || source->name().size != header.segment.size) {
+    const shared_segment* source = lease_ ? map(loan.segment) : nullptr;
+    if (source == nullptr || source->name().size != loan.segment.size) {
       // The usual reason is that the sender has died, and taken its descriptors with it.
       reject(errno == EMFILE || errno == ENFILE || errno == ENOMEM ? errc::no_resources : errc::peer_lost);
       return;
     }
-    block copy(header.first);
-    std::memcpy(copy.data(), source->data() + header.second, header.first);
+    block copy(loan.size);
+    std::memcpy(copy.data(), source->data() + loan.offset, loan.size);
     std::atomic_thread_fence(std::memory_order_acquire);
     if (!lease_.live()) {
       reject(errc::peer_lost);
       return;
     }
-    arrived.assign(std::move(copy), header.first);
-    post_frame(endpoint_, id_, {.kind = frame::type::repaid});
+    arrived.assign(std::move(copy), loan.size);
+    post_frame(endpoint_, id_, repaid_frame());
   } catch (const std::bad_alloc&) {
     reject(errc::no_resources);
   }

@@ -22,10 +22,10 @@ struct channel_sender::loan : list_hook<>, recycled {
   wait_list repaid;
 };
 
-void post_frame(peer_link& endpoint, am_id id, const frame& header) noexcept {
+void post_frame(peer_link& endpoint, am_id id, const channel_frame& frame) noexcept {
   if (endpoint.state().failed()) return;
   auto carrier = std::make_unique<owned_send>();
-  endpoint.post(id, header.bytes(), {}, carrier);
+  endpoint.post(id, header_of(frame), {}, carrier);
 }
 
 channel_sender::channel_sender(peer_link& endpoint, am_id id, std::size_t max_message_size)
@@ -128,36 +128,35 @@ task<status> channel_sender::admit_large(std::size_t size, semaphore::permit& tu
   if (outcome.ok()) flush();
   while (outcome.ok() && credit.state().ok() && size <= max_message_size_ && size > peer_window_ &&
          !may_exceed_window_) {
-    if (peer_window_ != 0 && !std::exchange(asked_, true))
-      post_frame(endpoint_, id_, {.kind = frame::type::ask});
+    if (peer_window_ != 0 && !std::exchange(asked_, true)) post_frame(endpoint_, id_, ask_frame());
     outcome = co_await status_of(credit.wait());
   }
   if (outcome.ok()) outcome = credit.state();
   co_return outcome.ok() && size > max_message_size_ ? errc::message_too_large : outcome;
 }
 
-frame channel_sender::start_large(frame::type kind, std::size_t size) noexcept {
+std::uint32_t channel_sender::start_large(std::size_t size) noexcept {
   if (size > peer_window_) may_exceed_window_ = false;
   credit.spend(channel_cost(size));
   endpoint_.count_sent(size);
-  return {.kind = kind, .sequence = sequence_++};
+  return sequence_++;
 }
 
 task<status> channel_sender::send_by_rendezvous(std::span<const const_buffer> pieces, pooled_buffer owned) {
   const std::size_t size = total_size(pieces);
   if (owned.capacity() != 0) {
     std::unique_ptr<owned_send> carrier = std::make_unique<pooled_send>(std::move(owned));
-    const frame header = start_large(frame::type::single, size);
-    endpoint_.post(id_, header.bytes(), pieces[0], carrier, UCP_AM_SEND_FLAG_RNDV);
+    const large_frame header{.sequence = start_large(size)};
+    endpoint_.post(id_, bytes_of(header), pieces[0], carrier, UCP_AM_SEND_FLAG_RNDV);
     co_return endpoint_.state();
   }
   const iov_list list(pieces);
   if (list.mixes_memory_types()) co_return errc::invalid_argument;
   const const_buffer whole = pieces.size() == 1 ? pieces[0] : const_buffer();
-  frame header;
+  large_frame header;
   auto call = ucp_call(&endpoint_, "channel::send", whole, [&](ucp_request_param_t& param) {
-    header = start_large(frame::type::single, size);
-    const envelope to{id_, header.bytes().data(), header.bytes().size()};
+    header.sequence = start_large(size);
+    const envelope to{id_, bytes_of(header).data(), sizeof(header)};
     if (pieces.size() == 1) return submit(send_kind::am, endpoint_, to, whole.data(), size, param);
     list.describe(param);
     return submit(send_kind::am, endpoint_, to, list.data(), list.count(), param);
@@ -171,7 +170,7 @@ bool channel_sender::can_lend(const_buffer bytes) noexcept {
   if (endpoint_.path().same_host && !std::exchange(lease_tried_, true)) {
     try {
       lease_ = shared_segment::create(0, random_id());
-      post_frame(endpoint_, id_, {.kind = frame::type::offer, .segment = lease_.name()});
+      post_frame(endpoint_, id_, lease_frame{.lease = lease_.name()});
     } catch (const std::exception&) {
       lease_tried_ = false;  // Out of descriptors. A rendezvous works without.
     }
@@ -185,11 +184,12 @@ task<status> channel_sender::lend(const_buffer bytes, pooled_buffer owned) {
   lent->owned = std::move(owned);
   lent->memory = region::pin_of(bytes.registration());
   loans_.push_back(*lent);
-  frame header = start_large(frame::type::loan, bytes.size());
-  header.first = bytes.size();
-  header.second = static_cast<std::uint64_t>(bytes.data() - lent->memory->segment.data());
-  header.segment = lent->memory->segment.name();
-  post_frame(endpoint_, id_, header);
+  const shared_segment& segment = lent->memory->segment;
+  post_frame(endpoint_, id_,
+             loan_frame{.sequence = start_large(bytes.size()),
+                        .size = bytes.size(),
+                        .offset = static_cast<std::uint64_t>(bytes.data() - segment.data()),
+                        .segment = segment.name()});
   endpoint_.touch();
   if (!waits) co_return endpoint_.state();
   committed repayment(endpoint_, wait_on(lent->repaid));
@@ -217,7 +217,7 @@ void channel_sender::finish(status why, bool failed) noexcept {
   flush();
   if (!std::exchange(ended_, true)) {
     post_frame(endpoint_, id_,
-               {.kind = frame::type::end, .sequence = sequence_++, .first = failed ? 1U : 0U});
+               end_frame{.sender_failed = static_cast<std::uint8_t>(failed), .sequence = sequence_++});
   }
   credit.shut(why);
 }
@@ -228,33 +228,32 @@ void channel_sender::on_failure(status why) noexcept {
   credit.shut(why);
 }
 
-void channel_sender::on_frame(const frame& header) noexcept {
-  switch (header.kind) {
-    case frame::type::open:
-      peer_window_ = header.first + flow::initial_credit;
-      max_message_size_ = std::min<std::size_t>(max_message_size_, header.second);
-      [[fallthrough]];
-    case frame::type::credit:
-      credit.grant(header.first);
-      break;
-    case frame::type::stop:
-      on_failure(errc::closed);
-      recall_loans(errc::closed);
-      break;
-    case frame::type::go:
-      may_exceed_window_ = std::exchange(asked_, false);
-      credit.poke();
-      break;
-    case frame::type::accept:
-      lease_accepted_ = lease_ && lease_.live();
-      break;
-    case frame::type::repaid:
-      if (!loans_.empty()) std::unique_ptr<loan>(&loans_.pop_front())->repaid.notify_all();
-      break;
-    default:
-      break;
-  }
+void channel_sender::on_frame(const open_frame& opened) noexcept {
+  peer_window_ = opened.credit + flow::initial_credit;
+  max_message_size_ = std::min<std::size_t>(max_message_size_, opened.max_message_size);
+  credit.grant(opened.credit);
+}
+
+void channel_sender::on_frame(const window_frame& more) noexcept { credit.grant(more.credit); }
+
+void channel_sender::on_frame(const stop_frame& /*stop*/) noexcept {
+  on_failure(errc::closed);
+  recall_loans(errc::closed);
   endpoint_.changed.notify_all();  // A close may be waiting for the loans.
+}
+
+void channel_sender::on_frame(const go_frame& /*go*/) noexcept {
+  may_exceed_window_ = std::exchange(asked_, false);
+  credit.poke();
+}
+
+void channel_sender::on_frame(const mapped_frame& /*mapped*/) noexcept {
+  lease_accepted_ = lease_ && lease_.live();
+}
+
+void channel_sender::on_frame(const repaid_frame& /*repaid*/) noexcept {
+  if (!loans_.empty()) std::unique_ptr<loan>(&loans_.pop_front())->repaid.notify_all();
+  endpoint_.changed.notify_all();
 }
 
 }  // namespace coucx::detail

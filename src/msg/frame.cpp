@@ -2,16 +2,14 @@
 
 namespace coucx::detail {
 
-std::optional<frame> frame::parse(const_buffer header, std::size_t payload_size) noexcept {
-  frame parsed;
-  if (header.size() < offsetof(frame, first) || header.size() > sizeof(frame)) return std::nullopt;
-  std::memcpy(static_cast<void*>(&parsed), header.data(), header.size());
-  bool valid = parsed.kind <= type::repaid && (payload_size != 0) == (parsed.kind == type::single);
-  if (parsed.kind == type::loan) {
-    valid = valid && parsed.first != 0 &&
-            extent{.size = parsed.segment.size}.check(parsed.second, parsed.first, access::none).ok();
-  }
-  return valid ? std::optional(parsed) : std::nullopt;
+std::optional<channel_frame> parse_channel_frame(const_buffer header, std::size_t payload_size) noexcept {
+  const auto frame = read_frame<channel_frame>(header);
+  if (!frame || (payload_size != 0) != std::holds_alternative<large_frame>(*frame)) return std::nullopt;
+  const auto* loan = std::get_if<loan_frame>(&*frame);
+  const bool valid = loan == nullptr ||
+                     (loan->size != 0 &&
+                      extent{.size = loan->segment.size}.check(loan->offset, loan->size, access::none).ok());
+  return valid ? frame : std::nullopt;
 }
 
 }  // namespace coucx::detail

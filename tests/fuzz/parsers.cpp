@@ -70,9 +70,9 @@ void control_message(const_buffer input) {
 
 void batch(const_buffer input) {
   const auto [header, payload] = header_and_payload(input);
-  const auto parsed = frame::parse(header, payload.size());
-  require(!parsed || parsed->kind != frame::type::loan ||
-          (parsed->first <= parsed->segment.size && parsed->second <= parsed->segment.size - parsed->first));
+  const auto parsed = parse_channel_frame(header, payload.size());
+  if (const auto* loan = parsed ? std::get_if<loan_frame>(&*parsed) : nullptr)
+    require(loan->size <= loan->segment.size && loan->offset <= loan->segment.size - loan->size);
   if (!is_batch_size(payload.size())) return;
   batch_reader reader(payload);
   std::size_t covered = sizeof(batch_sequence);

@@ -48,8 +48,11 @@ class channel_receiver final : job {
 
   /// These run inside UCX's handler.
   void on_batch(ref<inbound> arrived) noexcept;
-  void on_frame(const frame& header) noexcept;
-  void on_sequenced(const frame& header, ref<inbound> arrived) noexcept;
+  void on_large(ref<inbound> arrived) noexcept;
+  /// `size` is that of the message that the frame stands for.
+  void on_sequenced(std::size_t size, ref<inbound> arrived) noexcept;
+  void on_ask() noexcept;
+  void on_lease(const segment_name& lease) noexcept;
   void discard(ref<inbound> arrived) noexcept;
 
   /// Ends with `why` once what has wholly arrived is read.

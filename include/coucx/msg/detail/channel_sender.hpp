@@ -9,7 +9,7 @@
 namespace coucx::detail {
 
 /// Sends a frame that has no payload, unless the endpoint has ended.
-void post_frame(peer_link& endpoint, am_id id, const frame& header) noexcept;
+void post_frame(peer_link& endpoint, am_id id, const channel_frame& frame) noexcept;
 
 /// The sending half of a channel. Small messages gather in a batch, which a job sends as soon as the
 /// coroutines that are ready have run: nothing waits for a timer.
@@ -46,7 +46,12 @@ class channel_sender final : job {
   /// Sends what was accepted and the end of the stream, and fails senders that are waiting.
   void finish(status why, bool failed) noexcept;
 
-  void on_frame(const frame& header) noexcept;
+  void on_frame(const open_frame& opened) noexcept;
+  void on_frame(const window_frame& more) noexcept;
+  void on_frame(const stop_frame& stop) noexcept;
+  void on_frame(const go_frame& go) noexcept;
+  void on_frame(const mapped_frame& mapped) noexcept;
+  void on_frame(const repaid_frame& repaid) noexcept;
   void on_failure(status why) noexcept;
   /// Takes back all memory that is on loan.
   void recall_loans(status why) noexcept;
@@ -75,7 +80,8 @@ class channel_sender final : job {
 
   [[nodiscard]] bool can_lend(const_buffer bytes) noexcept;
   task<status> admit_large(std::size_t size, semaphore::permit& turn);
-  frame start_large(frame::type kind, std::size_t size) noexcept;
+  /// Pays for a large message, and gives its sequence number.
+  std::uint32_t start_large(std::size_t size) noexcept;
   task<status> lend(const_buffer bytes, pooled_buffer owned);
   task<status> send_by_rendezvous(std::span<const const_buffer> pieces, pooled_buffer owned);
 

@@ -6,45 +6,71 @@
 #include "coucx/core/detail/memory/region_table.hpp"
 #include "coucx/core/detail/memory/shared_segment.hpp"
 #include "coucx/core/detail/wire/credit.hpp"
+#include "coucx/core/detail/wire/frame_variant.hpp"
 
 namespace coucx::detail {
 
-/// The header of every active message on a channel's id but a batch. It is cut short after the last field in
-/// use.
-struct frame {
-  enum class type : std::uint32_t {
-    // These carry a sequence number, since several lanes may reorder them.
+// Every active message on a channel's id but a batch has one of these frames as its header. The first byte is
+// the frame's place in channel_frame. The first three carry a sequence number, as batches do, since several
+// rails may reorder them. The others take effect on arrival.
 
-    single,  // payload: one large message
-    loan,    // One large message for the receiver to copy. first: its size; second: its offset in `segment`
-    end,     // first: whether the sender failed
-    // These take effect on arrival.
-    open,    // first: more credit; second: the largest message that the receiver takes
-    credit,  // first: the amount
-    stop,    // The receiver has gone.
-    ask,     // May a message larger than the window be sent?
-    go,      // Yes, once: a reader is waiting.
-    offer,   // segment: the sender's lease, to see whether its memory can be mapped
-    accept,  // It can.
-    repaid,  // The oldest loan has been copied.
-  };
-
-  type kind = type::single;
+/// Its payload is one large message.
+struct large_frame {
+  std::uint8_t kind = 0;
+  padding<3> unused{};
   std::uint32_t sequence = 0;
-  std::uint64_t first = 0;
-  std::uint64_t second = 0;
-  segment_name segment{};
-
-  [[nodiscard]] bool sequenced() const noexcept { return kind <= type::end; }
-
-  [[nodiscard]] const_buffer bytes() const noexcept {
-    if (kind == type::single) return {this, offsetof(frame, first)};
-    return {this, segment.inode != 0 ? sizeof(frame) : offsetof(frame, segment)};
-  }
-
-  /// Gives nothing unless the header is well-formed for a payload of that size.
-  [[nodiscard]] static std::optional<frame> parse(const_buffer header, std::size_t payload_size) noexcept;
 };
+
+/// One large message for the receiver to copy out of the sender's memory.
+struct loan_frame {
+  std::uint8_t kind = 1;
+  padding<3> unused{};
+  std::uint32_t sequence = 0;
+  std::uint64_t size = 0;
+  std::uint64_t offset = 0;
+  segment_name segment{};
+};
+
+struct end_frame {
+  std::uint8_t kind = 2;
+  std::uint8_t sender_failed = 0;
+  padding<2> unused{};
+  std::uint32_t sequence = 0;
+};
+
+/// The receiver has opened the channel.
+struct open_frame {
+  std::uint8_t kind = 3;
+  padding<7> unused{};
+  std::uint64_t credit = 0;
+  std::uint64_t max_message_size = 0;
+};
+
+struct window_frame {
+  std::uint8_t kind = 4;
+  padding<7> unused{};
+  std::uint64_t credit = 0;
+};
+
+/// The sender's lease, to see whether its memory can be mapped.
+struct lease_frame {
+  std::uint8_t kind = 5;
+  padding<7> unused{};
+  segment_name lease{};
+};
+
+using stop_frame = bare_frame<6>;     // The receiver has gone.
+using ask_frame = bare_frame<7>;      // May a message larger than the window be sent?
+using go_frame = bare_frame<8>;       // Yes, once: a reader is waiting.
+using mapped_frame = bare_frame<9>;   // The lease could be mapped.
+using repaid_frame = bare_frame<10>;  // The oldest loan has been copied.
+
+using channel_frame = std::variant<large_frame, loan_frame, end_frame, open_frame, window_frame, lease_frame,
+                                   stop_frame, ask_frame, go_frame, mapped_frame, repaid_frame>;
+
+/// Gives nothing unless the header is well-formed for a payload of that size.
+[[nodiscard]] std::optional<channel_frame> parse_channel_frame(const_buffer header,
+                                                               std::size_t payload_size) noexcept;
 
 /// A batch has no header. Its payload is a sequence number, and then messages, each after its length.
 using batch_sequence = std::uint32_t;

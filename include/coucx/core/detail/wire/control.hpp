@@ -1,6 +1,5 @@
 #pragma once
 
-#include <array>
 #include <cstdint>
 #include <optional>
 #include <variant>
@@ -25,9 +24,6 @@ enum class atomic_kind : std::uint8_t { add, bit_and, bit_or, bit_xor, swap, com
 // Each message on control_am_id has one of these frames as its header. The first byte is the frame's place
 // in control_frame, and `call` matches a request with its answer.
 
-template <std::size_t Size>
-using padding = std::array<std::uint8_t, Size>;
-
 /// The first message from each side. Its payload is the sender's serialised address.
 struct hello_frame {
   std::uint8_t kind = 0;
@@ -46,19 +42,13 @@ struct credit_frame {
 };
 
 /// Everything has been sent.
-struct close_frame {
-  std::uint8_t kind = 2;
-};
+using close_frame = bare_frame<2>;
 
 /// Confirms a close, where there is no socket to do that on.
-struct closed_frame {
-  std::uint8_t kind = 3;
-};
+using closed_frame = bare_frame<3>;
 
 /// The endpoint was dropped, and there is no socket to show it.
-struct reset_frame {
-  std::uint8_t kind = 4;
-};
+using reset_frame = bare_frame<4>;
 
 /// Where a put or get lies. Each piece names the whole access, so one that overruns touches nothing at all.
 struct access_span {

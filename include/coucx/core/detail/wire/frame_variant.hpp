@@ -1,12 +1,22 @@
 #pragma once
 
-#include <cstring>
+#include <array>
+#include <cstdint>
 #include <optional>
 #include <variant>
 
 #include "coucx/base/buffer.hpp"
 
 namespace coucx::detail {
+
+template <std::size_t Size>
+using padding = std::array<std::uint8_t, Size>;
+
+/// A frame that has nothing but its kind.
+template <std::uint8_t Kind>
+struct bare_frame {
+  std::uint8_t kind = Kind;
+};
 
 /// Makes one visitor of several lambdas.
 template <class... Cases>
