@@ -227,7 +227,7 @@ const shared_segment* channel_receiver::map(const segment_name& name) {
 
 void channel_receiver::copy_loan(inbound& arrived) noexcept {
   const loan_frame loan = *frame_of<loan_frame>(arrived);
-  try {
+  endpoint_.or_fail([&] {
     errno = 0;
     const shared_segment* source = lease_ ? map(loan.segment) : nullptr;
     if (source == nullptr || source->name().size != loan.segment.size) {
@@ -244,9 +244,7 @@ void channel_receiver::copy_loan(inbound& arrived) noexcept {
     }
     arrived.assign(std::move(copy), loan.size);
     post_frame(endpoint_, id_, repaid_frame());
-  } catch (const std::bad_alloc&) {
-    reject(errc::no_resources);
-  }
+  });
 }
 
 void channel_receiver::end_after_unread(status why) noexcept {

@@ -24,8 +24,10 @@ struct channel_sender::loan : list_hook<>, recycled {
 
 void post_frame(peer_link& endpoint, am_id id, const channel_frame& frame) noexcept {
   if (endpoint.state().failed()) return;
-  auto carrier = std::make_unique<owned_send>();
-  endpoint.post(id, header_of(frame), {}, carrier);
+  endpoint.or_fail([&] {
+    auto carrier = std::make_unique<owned_send>();
+    endpoint.post(id, header_of(frame), {}, carrier);
+  });
 }
 
 channel_sender::channel_sender(peer_link& endpoint, am_id id, std::size_t max_message_size)

@@ -120,7 +120,7 @@ void rpc_client_state::cancel_handler(std::uint64_t id) {
     // If this fails the connection has ended, and the handler with it.
     [[maybe_unused]] const auto sent = co_await as_result(cancellations.send(bytes_of(call)));
   };
-  if (ended_.ok()) tasks_.spawn(send(cancellations_, id));
+  if (ended_.ok()) endpoint_->or_fail([&] { tasks_.spawn(send(cancellations_, id)); });
 }
 
 bool pending_call::start_slowly(std::coroutine_handle<> caller, cancel_scope& scope) {

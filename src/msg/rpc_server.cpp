@@ -53,7 +53,8 @@ rpc_session::~rpc_session() {
 }
 
 void rpc_session::refuse(std::uint64_t call, errc code, std::exception_ptr failure) noexcept {
-  if (!ending) replies.spawn(refuse_call(*this, call, code, std::move(failure)));
+  if (ending) return;
+  calls.state()->endpoint.or_fail([&] { replies.spawn(refuse_call(*this, call, code, std::move(failure))); });
 }
 
 task<> rpc_session::send_error(std::uint64_t call, errc code, std::exception_ptr failure) {

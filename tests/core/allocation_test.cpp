@@ -8,6 +8,7 @@
 
 namespace {
 std::atomic<std::size_t> allocations = 0;
+thread_local std::size_t refused_from = SIZE_MAX;  // Blocks of this size and above cannot be had.
 }  // namespace
 
 // NOLINTNEXTLINE(bugprone-reserved-identifier,readability-identifier-naming): glibc's own allocator
@@ -15,7 +16,7 @@ extern "C" void* __libc_malloc(std::size_t size);
 
 extern "C" void* malloc(std::size_t size) noexcept {
   ++allocations;
-  return __libc_malloc(size);
+  return size < refused_from ? __libc_malloc(size) : nullptr;
 }
 
 namespace coucx::testing {
@@ -60,6 +61,26 @@ TRANSPORT_TEST(steady_state, operations_and_nested_tasks_allocate_nothing) {
   EXPECT_GT(before, 0U) << "the counter is not in use";
   server.shutdown();
   co_await serving.join();
+}
+
+using shortage = transport_test;
+
+TRANSPORT_TEST(shortage, serving_a_get_without_memory_fails_that_connection_alone) {
+  auto [a, b] = co_await connected();
+  auto [c, d] = co_await connected();
+  bytes heap(8000);
+  bytes room(heap.size());
+  const local_memory memory(ucx, heap);
+  const remote_memory remote(a, memory.descriptor());
+  co_await when_all(c.tag_send({}, 1), d.tag_recv(mutable_buffer(), 1));
+  std::vector<detail::block> cached;
+  cached.reserve(100);
+  while (cached.size() < 100) cached.emplace_back(heap.size());
+  refused_from = heap.size();
+  EXPECT_FAILS(errc::peer_lost, a.get(room, remote));
+  refused_from = SIZE_MAX;
+  EXPECT_EQ(b.error(), errc::no_resources);
+  co_await when_all(c.tag_send({}, 1), d.tag_recv(mutable_buffer(), 1));
 }
 
 TEST(recycler, a_power_of_two_and_a_header_share_a_block_that_holds_them) {

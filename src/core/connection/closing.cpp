@@ -81,8 +81,8 @@ void connection::tear_down() noexcept {
   stop_receiving();
   const bool ours = !context->origin.inherited();
   if (ours) worker->digest();
-  if (ours) say_goodbye();
   worker->remove(*this);
+  if (ours) say_goodbye();
   if (ours) close_native();
   native_ = nullptr;
   poller_ = nullptr;

@@ -49,7 +49,7 @@ void connection::learn_path() {
   worker->follow(*this);
 }
 
-void connection::greet() noexcept try {
+void connection::greet() noexcept {
   if (!speaks_coucx || stage_ != life_stage::created) return;
   stage_ = life_stage::greeting;
   // A shared worker does not learn who sent a tag, so it could not return the credit.
@@ -57,9 +57,7 @@ void connection::greet() noexcept try {
                           .ordinal = ordinal,
                           .tag_credit = worker->one_peer() ? opening_grant() : std::uint64_t{flow::unlimited},
                           .credit = opening_grant()};
-  post_control(hello, block(parent().own_address().serialise()));
-} catch (const std::exception&) {
-  fail(errc::no_resources);
+  or_fail([&] { post_control(hello, block(parent().own_address().serialise())); });
 }
 
 void connection::on_hello(const hello_frame& hello) noexcept {

@@ -35,7 +35,7 @@ worker_state::worker_state(std::shared_ptr<reactor> driver, const std::shared_pt
                            worker_purpose purpose)
     : polled_worker(driver, owner, purpose.one_peer, make_worker(*driver, *owner, purpose)) {
   const unsigned version = ucx::version();
-  profile_ = {
+  const worker_profile own{
       .id = random_id(),
       .process = process_id::self(),
       .transport = with_segments(context->transport, settings_for(*context, purpose).segments),
@@ -44,6 +44,8 @@ worker_state::worker_state(std::shared_ptr<reactor> driver, const std::shared_pt
       .features = context->options.features,
       .flags = static_cast<std::uint8_t>((one_peer() ? worker_profile::one_peer : 0) |
                                          (context->options.shared_fate ? worker_profile::shared_fate : 0))};
+  address_ = {own, address_of(native(), UCP_WORKER_ADDRESS_FLAG_NET_ONLY),
+              own.may_share_memory() ? address_of(native()) : std::vector<std::byte>()};
   start_polling();
   // A worker for one peer is left alone until it is used, normally by making its endpoint. If UCX met the
   // peer's request first, and the peer had died, it would crash on the endpoint that it failed to make.
@@ -56,22 +58,12 @@ worker_state::~worker_state() {
   if (!context->origin.inherited()) remove_orphaned_segments(*context);
 }
 
-const address& worker_state::own_address() {
-  if (address_.empty()) {
-    address_ = {profile_, address_of(native(), UCP_WORKER_ADDRESS_FLAG_NET_ONLY),
-                profile_.may_share_memory() ? address_of(native()) : std::vector<std::byte>()};
-  }
-  return address_;
-}
-
 void worker_state::halt(status why) noexcept {
   if (std::exchange(halted_, true)) return;
   const ref self(this);
   if (state_.ok()) state_ = why;
-  for (const auto& each : connections()) {
-    each->fail(why);
-    each->tear_down();
-  }
+  links().for_each([why](peer_link& link) { link.fail(why); });
+  while (peer_link* link = links().any()) ref(link)->abort();
   if (starved_) starved_ = !restock(native());
   stop_polling();
 }

@@ -19,8 +19,8 @@ class worker_state final : public polled_worker {
 
   void halt(status why) noexcept override;
 
-  [[nodiscard]] const worker_profile& profile() const noexcept { return profile_; }
-  [[nodiscard]] const address& own_address();
+  [[nodiscard]] const worker_profile& profile() const noexcept { return address_.profile(); }
+  [[nodiscard]] const address& own_address() const noexcept { return address_; }
   [[nodiscard]] std::vector<ref<connection>> connections() const;
 
   pairing_table pairing{*this};
@@ -29,7 +29,6 @@ class worker_state final : public polled_worker {
   void meet(const arrival& message) noexcept override;
   void describe(std::vector<std::string>& lines) const override;
 
-  worker_profile profile_;
   address address_;
   am_router router_{*this};
   bool halted_ = false;

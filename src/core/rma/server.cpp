@@ -49,7 +49,7 @@ void serve(peer_link& link, const get_frame& get) noexcept {
   block copy;  // The region may be released before UCX has sent the answer.
   const status fault =
       with_piece(link, what, get.span.key, get.span.position, get.size, [&](mutable_buffer bytes) {
-        copy = block(bytes.size());
+        if (!link.or_fail([&] { copy = block(bytes.size()); })) return link.state();
         return link.context->copy(copy.bytes(), bytes);
       });
   answer(link, {.size = get.size, .call = get.call, .value = get.span.position}, fault, std::move(copy));

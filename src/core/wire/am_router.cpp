@@ -8,14 +8,10 @@ namespace {
 [[gnu::always_inline]] inline ucs_status_t deliver(polled_worker& worker, peer_link* sender,
                                                    const arrival& message) noexcept {
   bool stored = false;
-  try {
-    if (sender != nullptr) {
-      stored = sender->receive(message);
-    } else if (!worker.links().used_up()) {
-      stored = worker.inbox.receive(worker.native(), message);
-    }
-  } catch (const std::bad_alloc&) {
-    sender != nullptr ? sender->fail(errc::no_resources) : worker.inbox.note_loss(errc::no_resources);
+  if (sender != nullptr) {
+    sender->or_fail([&] { stored = sender->receive(message); });
+  } else if (!worker.links().used_up()) {
+    worker.or_fail([&] { stored = worker.inbox.receive(worker.native(), message); });
   }
   if (stored) return message.kept() ? UCS_INPROGRESS : UCS_OK;
   return message.rendezvous ? UCS_ERR_NO_MEMORY : UCS_OK;  // The sender of a rendezvous gets this status.

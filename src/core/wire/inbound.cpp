@@ -35,10 +35,11 @@ class inbound::fetcher final : public transfer, public recycled {
 }
 
 void inbound::fetch(requester& from, job& then) noexcept {
-  try {
+  const bool has_room = from.or_fail([&] {
     assign(block(size), size);
     fetcher_ = new fetcher(from, *this, then);
-  } catch (const std::bad_alloc&) {
+  });
+  if (!has_room) {
     now = stage::gone;
     failure = errc::no_resources;
     from.loop->post(then);

@@ -55,15 +55,13 @@ void peer_link::drain_stream() noexcept {
   }
 }
 
-void peer_link::queue_stream_piece(const const_buffer& piece) noexcept try {
-  if (receivable()) stream.push(piece);
-} catch (const std::bad_alloc&) {
-  run_out_of_memory();
+void peer_link::queue_stream_piece(const const_buffer& piece) noexcept {
+  if (receivable()) or_fail([&] { stream.push(piece); });
 }
 
 void peer_link::run_out_of_memory() noexcept {
   fail(errc::no_resources);
-  inbox_readable_ = false;
+  inbox_readable_ = false;  // What is unread may have a gap.
 }
 
 bool peer_link::has_unread() const noexcept {

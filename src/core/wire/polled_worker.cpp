@@ -54,6 +54,10 @@ void polled_worker::starve() noexcept {
   links_.for_each([](peer_link& link) { link.fail(errc::no_resources); });
 }
 
+void polled_worker::run_out_of_memory() noexcept {
+  links_.sole() != nullptr ? links_.sole()->fail(errc::no_resources) : inbox.note_loss(errc::no_resources);
+}
+
 void polled_worker::drain() noexcept {
   if (!polled()) return;
   for (int polls = 0; polls < 1024 && poll(); ++polls) {
@@ -100,6 +104,11 @@ status polled_worker::explain(ucs_status_t code) noexcept {
   return state_.failed() && code != UCS_ERR_MESSAGE_TRUNCATED ? state_ : classify(code);
 }
 
+void polled_worker::keep_registration(region::pin memory) noexcept {
+  const region* kept = memory.release();  // If it cannot be listed, a leak is the lesser harm.
+  or_fail([&] { kept_registrations_.emplace_back(kept); });
+}
+
 void polled_worker::add(peer_link& link) {
   links_.add(link.native(), link);
   follow(link);
@@ -113,7 +122,7 @@ void polled_worker::follow(peer_link& link) {
   uses_rdma_ = uses_rdma_ || link.path().rdma;
   prompt = prompt || link.path().rdma || link.path().same_host;
   if (!links_.is_for(link)) return;
-  if (label_ != link.label()) label_ = link.label();
+  if (label_ != link.label() && link.state().ok()) label_ = link.label();
   state_ = link.state();
   inbox_readable_ = link.inbox_readable();
   tag_sender_ = state_.ok() && includes(context->options.features, feature::tag) ? &link : nullptr;

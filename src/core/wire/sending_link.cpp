@@ -31,7 +31,8 @@ void sending_link::restrict_features(feature allowed) noexcept {
 }
 
 void sending_link::post_control(const control_frame& frame, block payload) noexcept {
-  auto carrier = std::make_unique<owned_send>();
+  std::unique_ptr<owned_send> carrier;
+  if (!or_fail([&] { carrier = std::make_unique<owned_send>(); })) return;
   carrier->payload = std::move(payload);
   // Credit bounds our own accesses, and they must not count against the peer.
   const bool is_access = std::visit([](const auto& each) { return requires { each.call; }; }, frame) &&

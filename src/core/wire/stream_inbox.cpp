@@ -63,12 +63,7 @@ void stream_inbox::withdraw(stream_waiter& receiver, status why) noexcept {
   receiver.finish(why);
   if (receiver.filled == 0 || (owner_.state().failed() && !owner_.inbox_readable())) return;
   chunk* returned = nullptr;
-  try {
-    returned = new chunk(receiver.filled);
-  } catch (const std::bad_alloc&) {
-    owner_.run_out_of_memory();
-    return;
-  }
+  if (!owner_.or_fail([&] { returned = new chunk(receiver.filled); })) return;
   returned->end = std::exchange(receiver.filled, 0);
   owner_.context->copy(returned->storage.bytes(),
                        {receiver.into.data(), returned->end, receiver.into.type()});

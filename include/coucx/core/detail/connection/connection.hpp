@@ -37,8 +37,6 @@ class connection final : public peer_link {
   task<status> flush() override;
   task<status> close();
   void fail(status why) noexcept override;
-  /// Ends whatever is in flight, after a failure.
-  void tear_down() noexcept;
   void abort() noexcept override;
   void drop_handle() noexcept;
 
@@ -57,6 +55,8 @@ class connection final : public peer_link {
   void learn_path();
   /// `readable` keeps what has arrived for the user.
   void end(status why, bool readable) noexcept;
+  /// Ends whatever is in flight, after a failure.
+  void tear_down() noexcept;
   void settle();
   void say_goodbye() noexcept;
   void close_native() noexcept;

@@ -1,7 +1,5 @@
 #pragma once
 
-#include <memory>
-
 #include "coucx/core/detail/wire/owned_waiter.hpp"
 #include "coucx/coro/adapters.hpp"
 
@@ -10,11 +8,17 @@ namespace coucx::detail {
 /// The time that a cancelled transfer has left. When it is up, the requester is aborted.
 class grace_period final : timer {
  public:
-  explicit grace_period(requester& owner);
+  /// Does nothing if it has begun already.
+  void begin(requester& owner) noexcept;
+  /// Tells whether it had begun.
+  bool end() noexcept {
+    disarm();
+    return std::exchange(owner_, nullptr) != nullptr;
+  }
 
  private:
-  void expire() noexcept override { owner_.abort(); }
-  requester& owner_;
+  void expire() noexcept override { owner_->abort(); }
+  requester* owner_ = nullptr;
 };
 
 /// A waiter whose operation may become a transfer in flight.
@@ -38,7 +42,7 @@ class request : public owned_waiter, public transfer {
     }
   }
 
-  void start_grace() noexcept;
+  void start_grace() noexcept { grace_.begin(*owner_); }
 
   /// For destruction in mid-await, when there is no time for a grace period.
   void withdraw() noexcept {
@@ -47,7 +51,7 @@ class request : public owned_waiter, public transfer {
   }
 
  private:
-  std::unique_ptr<grace_period> grace_;
+  grace_period grace_;
 };
 
 /// One UCP call, which `submit` makes with the parameters that it is given.
@@ -93,20 +97,18 @@ class committed final : public scoped_op<committed, task<status>> {
     if (suspended_) owner_->abort();
   }
 
-  void cancel() noexcept override {
-    if (!grace_) grace_ = std::make_unique<grace_period>(*owner_);
-  }
+  void cancel() noexcept override { grace_.begin(*owner_); }
   void on_suspend() noexcept { suspended_ = true; }
   void on_resume() noexcept { suspended_ = false; }
 
   status await_resume() {
     const status outcome = scoped_op::await_resume();
-    return std::exchange(grace_, nullptr) && outcome == errc::aborted ? errc::cancelled : outcome;
+    return grace_.end() && outcome == errc::aborted ? errc::cancelled : outcome;
   }
 
  private:
   requester* owner_;
-  std::unique_ptr<grace_period> grace_;
+  grace_period grace_;
   bool suspended_ = false;
 };
 

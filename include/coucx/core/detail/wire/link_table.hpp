@@ -32,6 +32,8 @@ class link_table {
     for (const auto& [native, link] : links_) visit(*link);
   }
 
+  [[nodiscard]] peer_link* any() const noexcept { return links_.empty() ? nullptr : links_.begin()->second; }
+
   /// The link of a worker for one peer, until that has ended.
   [[nodiscard]] peer_link* sole() const noexcept { return sole_; }
   /// Whether `link` is or was that one.

@@ -78,8 +78,6 @@ class peer_link : public sending_link {
   /// Routes a channel id to `sink`, starting with what has already arrived. False if it has one.
   bool set_sink(am_id id, ref<am_sink> sink);
 
-  /// Fails the connection. What is unread may now have a gap, so it can no longer be read.
-  void run_out_of_memory() noexcept;
   /// Drops what is unread. It is for a connection that has failed.
   void discard_inbox() noexcept;
 
@@ -121,6 +119,7 @@ class peer_link : public sending_link {
     charge(message->id <= max_am_id ? incoming(family::am) : unopened_channels_, message->cost());
     into.push(std::move(message));
   }
+  void run_out_of_memory() noexcept final;
   am_queue& add_queue(am_id id);
   void queue_stream_piece(const const_buffer& piece) noexcept;
   void return_credit(family which, std::uint64_t credit) noexcept;

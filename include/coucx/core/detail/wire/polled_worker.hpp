@@ -41,9 +41,7 @@ class polled_worker : public am_origin, public source {
   void drop_handle() noexcept;
   void abort() noexcept final { halt(errc::aborted); }
   status explain(ucs_status_t code) noexcept final;
-  void keep_registration(region::pin memory) noexcept final {
-    kept_registrations_.push_back(std::move(memory));
-  }
+  void keep_registration(region::pin memory) noexcept final;
   void am_taken(const inbound& message) noexcept final { inbox.note_taken(message); }
 
   void add(peer_link& link);
@@ -87,6 +85,7 @@ class polled_worker : public am_origin, public source {
     return undigested_ = true;
   }
   void starve() noexcept;
+  void run_out_of_memory() noexcept final;
 
   // Each of these four must outlive those after it.
   std::shared_ptr<reactor> driver_;

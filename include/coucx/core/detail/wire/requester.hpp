@@ -1,5 +1,6 @@
 #pragma once
 
+#include <new>
 #include <string>
 
 #include "coucx/base/detail/ref.hpp"
@@ -18,6 +19,21 @@ class requester : public counted {
   virtual void abort() noexcept = 0;
   /// Keeps a registration for as long as UCX's worker, which may yet clean up an abandoned request.
   virtual void keep_registration(region::pin memory) noexcept = 0;
+
+  /// The one policy for running out of memory. Code that has a caller lets `std::bad_alloc` reach it. Code
+  /// that has none, in UCX's callbacks, jobs, cancellations and destructors, allocates inside this: a
+  /// shortage then fails this requester with errc::no_resources, and nothing else. Tells whether `action`
+  /// completed.
+  template <std::invocable Action>
+  [[gnu::always_inline]] bool or_fail(Action action) noexcept {
+    try {
+      action();
+      return true;
+    } catch (const std::bad_alloc&) {
+      run_out_of_memory();
+      return false;
+    }
+  }
 
   /// Why it is no longer usable.
   [[nodiscard]] status state() const noexcept { return state_; }
@@ -63,6 +79,9 @@ class requester : public counted {
  protected:
   requester(reactor* driver, context_state* owner) noexcept
       : loop(driver), context(owner), self_registered_(owner->self_registered) {}
+
+  /// Safe inside UCX's callbacks.
+  virtual void run_out_of_memory() noexcept = 0;
 
   status state_;
   bool inbox_readable_ = false;
