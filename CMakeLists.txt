@@ -46,7 +46,7 @@ function(coucx_add_library name)
   target_include_directories(${name} PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>
                                             $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
   target_include_directories(${name} PRIVATE "${PROJECT_SOURCE_DIR}/src")
-  target_link_libraries(${name} PUBLIC coucx::ucx Threads::Threads)
+  target_link_libraries(${name} PUBLIC coucx::ucx Threads::Threads ${CMAKE_DL_LIBS})
 
   # Two translation units: the path from UCX's callback to a coroutine crosses several files and gains from
   # inlining, and the build is several times quicker. g++ then takes the sources for headers, and warns.

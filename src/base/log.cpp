@@ -1,5 +1,6 @@
 #include "coucx/base/log.hpp"
 
+#include <atomic>
 #include <mutex>
 
 #include "coucx/base/error.hpp"
@@ -18,12 +19,18 @@ guarded_sink& installed() {
   return *instance;
 }
 
+constinit std::atomic<bool> ucx_log_kept = false;
+
 }  // namespace
 
 void set_log_sink(log_sink sink) {
   const std::lock_guard lock(installed().mutex);
   installed().sink.swap(sink);
 }
+
+void keep_ucx_log() noexcept { ucx_log_kept = true; }
+
+bool detail::ucx_log_is_kept() noexcept { return ucx_log_kept; }
 
 void detail::log(log_level level, std::string_view message) noexcept {
   const std::lock_guard lock(installed().mutex);

@@ -6,6 +6,7 @@
 
 #include "core/ucx/option_tables.hpp"
 #include "core/ucx/version.hpp"
+#include "coucx/core/detail/ucx/process_hooks.hpp"
 #include "coucx/core/detail/ucx/status.hpp"
 
 namespace coucx {
@@ -53,6 +54,7 @@ std::string without_prefix(std::string_view name) {
 }  // namespace
 
 config::config() {
+  detail::install_process_hooks();
   ucp_config_t* read = nullptr;
   detail::check(ucp_config_read(nullptr, nullptr, &read), "reading the UCX_* environment variables");
   native_.reset(read);

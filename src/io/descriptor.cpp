@@ -37,10 +37,9 @@ registry& owned() {
   return *instance;
 }
 
-// Registered at start-up, so that every fork is counted.
-[[maybe_unused]] const registry& at_startup = owned();
-
 }  // namespace
+
+void fork_mark::count_forks() { owned(); }
 
 descriptor::descriptor(int fd, std::string_view operation) : fd_(fd) {
   if (fd < 0) raise_errno(operation);

@@ -5,6 +5,7 @@
 #include <sys/mman.h>
 #include <sys/mount.h>
 #include <sys/wait.h>
+#include <ucs/debug/log_def.h>
 
 #include <filesystem>
 #include <fstream>
@@ -206,6 +207,42 @@ TRANSPORT_TEST(processes, sighup_acts_as_it_would_without_the_library) {
     child.signal(SIGHUP);
     const int code = co_await child.wait();
     EXPECT_EQ(code, own_handler == 1 ? 42 : 128 + SIGHUP);
+  }
+}
+
+unsigned messages_seen_by_the_program = 0;
+
+bool ucx_logs_to_the_sink() {
+  take_complaints();
+  ucs_log(UCS_LOG_LEVEL_WARN, "a warning from the program's own use of UCX");
+  return !take_complaints().empty();
+}
+
+const bool added_hooks = add_program("hooks", [](std::string_view how, std::uint16_t /*port*/) {
+  EXPECT_EQ(ucs_log_num_handlers(), 1U) << "loading the library changes nothing";
+  EXPECT_FALSE(ucx_logs_to_the_sink());
+  const auto on_hangup = +[](int) { ::_exit(42); };
+  std::signal(SIGHUP, on_hangup);
+  if (how == "keep") keep_ucx_log();
+  if (how == "own_handler") {
+    ucs_log_push_handler([](const char*, unsigned, const char*, ucs_log_level_t,
+                            const ucs_log_component_config_t*, const char*, va_list) {
+      ++messages_seen_by_the_program;
+      return UCS_LOG_FUNC_RC_STOP;
+    });
+  }
+  const context ucx;
+  EXPECT_EQ(ucx_logs_to_the_sink(), how == "default");
+  EXPECT_EQ(messages_seen_by_the_program, how == "own_handler" ? 1U : 0U);
+  EXPECT_EQ(std::signal(SIGHUP, SIG_DFL), on_hangup);
+  return 0;
+});
+
+TEST(process, hooks_come_with_the_first_context_and_leave_the_programs_own_alone) {
+  event_loop loop;
+  for (const char* how : {"default", "keep", "own_handler"}) {
+    process child({own_path(), "--role", "hooks", how, "0", "0"});
+    EXPECT_EQ(loop.run(child.wait()), 0) << how;
   }
 }
 

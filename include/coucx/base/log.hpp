@@ -18,11 +18,18 @@ enum class log_level {
 using log_sink = std::function<void(log_level, std::string_view)>;
 
 /// Sends the messages of coucx and UCX to `sink`. With an empty sink, the default, nothing is printed.
-/// UCX keeps its own output if `UCX_LOG_LEVEL` or `UCX_LOG_FILE` is set.
+/// UCX has one log for the whole process, which goes there from the first config or context on. It stays as
+/// it was if `UCX_LOG_LEVEL` or `UCX_LOG_FILE` is set, if the program has pushed a log handler of its own by
+/// then, or after keep_ucx_log().
 /// @ingroup errors
 void set_log_sink(log_sink sink);
 
+/// For a program that also uses UCX itself: leaves UCX's log to UCX, from now on. Thread-safe.
+/// @ingroup errors
+void keep_ucx_log() noexcept;
+
 namespace detail {
 void log(log_level level, std::string_view message) noexcept;
+[[nodiscard]] bool ucx_log_is_kept() noexcept;
 }  // namespace detail
 }  // namespace coucx

@@ -1,14 +1,10 @@
 #include "coucx/core/detail/memory/context_state.hpp"
 
 #include "core/ucx/version.hpp"
-#include "coucx/core/detail/ucx/process_hooks.hpp"
 #include "coucx/core/detail/ucx/status.hpp"
 
 namespace coucx::detail {
 namespace {
-
-// Here, because every program that uses UCX through us links this file.
-[[maybe_unused]] const bool hooks_installed = (install_process_hooks(), true);
 
 std::uint64_t native_features(feature wanted) {
   // Active messages carry our control traffic, and tags our copies of device memory.

@@ -1,5 +1,6 @@
 #include "coucx/core/detail/ucx/process_hooks.hpp"
 
+#include <dlfcn.h>
 #include <ucs/debug/debug.h>
 #include <ucs/debug/log_def.h>
 
@@ -7,8 +8,10 @@
 #include <csignal>
 #include <cstdio>
 #include <cstdlib>
+#include <mutex>
 
 #include "coucx/base/log.hpp"
+#include "coucx/io/detail/descriptor.hpp"
 
 namespace coucx::detail {
 namespace {
@@ -18,12 +21,11 @@ bool user_set(const char* variable) noexcept { return std::getenv(variable) != n
 ucs_log_func_rc_t on_ucx_log(const char* /*file*/, unsigned /*line*/, const char* /*function*/,
                              ucs_log_level_t level, const ucs_log_component_config_t* /*component*/,
                              const char* format, va_list arguments) {
-  static const bool ucx_prints = user_set("UCX_LOG_LEVEL") || user_set("UCX_LOG_FILE");
   const std::string_view pattern(format);
   if (pattern.starts_with("Failed to allocate memory pool")) ucx_pool_exhausted = true;
   // Old versions say this of settings for a transport that is not in use. We check names ourselves.
   if (pattern.starts_with("invalid configuration%s")) return UCS_LOG_FUNC_RC_STOP;
-  if (ucx_prints || level == UCS_LOG_LEVEL_FATAL || level == UCS_LOG_LEVEL_PRINT)
+  if (ucx_log_is_kept() || level == UCS_LOG_LEVEL_FATAL || level == UCS_LOG_LEVEL_PRINT)
     return UCS_LOG_FUNC_RC_CONTINUE;
 
   std::array<char, 1024> text{};
@@ -33,14 +35,35 @@ ucs_log_func_rc_t on_ucx_log(const char* /*file*/, unsigned /*line*/, const char
   return UCS_LOG_FUNC_RC_STOP;
 }
 
-}  // namespace
+const void* library_of(const void* address) noexcept {
+  Dl_info found{};
+  return ::dladdr(address, &found) != 0 ? found.dli_fbase : nullptr;
+}
 
-void install_process_hooks() noexcept {
+// UCX puts back the action that it found when it was loaded, even over one that the program has set since.
+void give_back(int signal) noexcept {
+  struct sigaction current{};
+  ::sigaction(signal, nullptr, &current);
+  if (library_of(reinterpret_cast<const void*>(current.sa_handler)) == library_of(ucs_status_string(UCS_OK)))
+    ucs_debug_disable_signal(signal);
+}
+
+void install() noexcept {
+  // UCX starts with one handler, which prints.
+  if (user_set("UCX_LOG_LEVEL") || user_set("UCX_LOG_FILE") || ucs_log_num_handlers() > 1) keep_ucx_log();
   ucs_log_push_handler(on_ucx_log);
-  if (!user_set("UCX_DEBUG_SIGNO")) ucs_debug_disable_signal(SIGHUP);
+  if (!user_set("UCX_DEBUG_SIGNO")) give_back(SIGHUP);
   if (user_set("UCX_HANDLE_ERRORS") || user_set("UCX_ERROR_SIGNALS") || ucs_global_opts.handle_errors == 0)
     return;
-  for (const int signal : {SIGILL, SIGSEGV, SIGBUS, SIGFPE}) ucs_debug_disable_signal(signal);
+  for (const int signal : {SIGILL, SIGSEGV, SIGBUS, SIGFPE}) give_back(signal);
+}
+
+}  // namespace
+
+void install_process_hooks() {
+  static std::once_flag installed;
+  std::call_once(installed, install);
+  fork_mark::count_forks();
 }
 
 }  // namespace coucx::detail

@@ -35,6 +35,9 @@ class fork_mark {
     return born_ != generation.load(std::memory_order_relaxed);
   }
 
+  /// Forks are counted from the first call of this, or from the first descriptor.
+  static void count_forks();
+
   static inline constinit std::atomic<unsigned> generation = 0;
 
  private:
