@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <fstream>
+#include <sstream>
 
 #include "core/ucx/option_tables.hpp"
 #include "core/ucx/version.hpp"
@@ -115,6 +116,20 @@ std::string config::to_string() const {
     if (text.find(start) == std::string::npos) text.append(start).append(value) += '\n';
   }
   return text;
+}
+
+// UCX cannot copy a configuration, so this repeats whatever differs from a fresh one, however it was set.
+config config::copy() const {
+  std::istringstream lines(to_string());
+  config made;
+  for (const auto& [name, value] : modified_) made.modify(name, value);
+  const std::string fresh = '\n' + made.to_string();
+  for (std::string line; std::getline(lines, line);) {
+    const auto equals = line.find('=');
+    if (equals != std::string::npos && fresh.find('\n' + line + '\n') == std::string::npos)
+      made.modify(line.substr(0, equals), line.substr(equals + 1));
+  }
+  return made;
 }
 
 }  // namespace coucx

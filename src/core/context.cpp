@@ -8,8 +8,9 @@ context::context(config settings, const context_options& options)
     : state_(std::make_shared<detail::context_state>(std::move(settings), options)) {}
 
 std::string context::to_string() const {
-  return detail::ucx::printed_by(
-      [native = state()->native](FILE* stream) { ucp_context_print_info(native, stream); });
+  return detail::ucx::printed_by([native = state()->transports.general().native.get()](FILE* stream) {
+    ucp_context_print_info(native, stream);
+  });
 }
 
 std::string ucx_version() { return ucp_get_version_string(); }

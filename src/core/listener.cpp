@@ -3,6 +3,7 @@
 #include <deque>
 
 #include "core/connection/worker_state.hpp"
+#include "core/ucx/worker_calls.hpp"
 #include "coucx/io/timer.hpp"
 #include "io/tcp_socket.hpp"
 

@@ -13,6 +13,7 @@ memory_descriptor memory_descriptor::parse(const_buffer bytes) {
             reader.get<memory_type>()};
   parsed.segment_ = reader.get<detail::segment_name>();
   parsed.rkey_ = reader.get_bytes();
+  parsed.rdma_rkey_ = reader.get_bytes();
   // A mapped access is checked against the extent alone, so the segment must agree with it.
   const bool segment_agrees =
       parsed.segment_.inode == 0 ||
@@ -36,61 +37,63 @@ memory_descriptor memory_descriptor::from_native(std::uint64_t address, std::siz
 std::vector<std::byte> memory_descriptor::serialise() const {
   detail::wire_writer writer(detail::magic::memory);
   writer.put(extent_.address).put(extent_.size).put(extent_.rights).put(extent_.type);
-  return writer.put(segment_).put_bytes(rkey_).seal();
+  return writer.put(segment_).put_bytes(rkey_).put_bytes(rdma_rkey_).seal();
+}
+
+local_memory::local_memory(const context& ucx, access rights)
+    : region_(new detail::region(ucx.state(), detail::random_id())) {
+  region_->rights = rights;
 }
 
 local_memory::local_memory(const context& ucx, mutable_buffer bytes, access rights)
-    : region_(new detail::region(ucx.state(), detail::random_id())) {
-  publish(bytes, rights, false);
+    : local_memory(ucx, rights) {
+  if (bytes.data() == nullptr && bytes.size() != 0)
+    detail::raise(errc::invalid_argument, "registering a null pointer");
+  region_->bytes = {bytes.data(), bytes.size(), bytes.type(), region_.get()};
+  if (!bytes.on_host() && bytes.size() != 0) {
+    ucp_mem_h native = nullptr;
+    detail::check(region_->register_with(ucx.state()->transports.general(), native),
+                  "registering " + std::to_string(bytes.size()) + " bytes of device memory");
+  }
+  region_->context->regions.add(region_->key, extent());
 }
 
 local_memory local_memory::allocate(const context& ucx, std::size_t size, access rights, memory_type type) {
-  local_memory memory;
-  memory.region_.reset(new detail::region(ucx.state(), detail::random_id()));
+  local_memory memory(ucx, rights);
+  detail::region& region = *memory.region_;
   if (type == memory_type::host) {
-    memory.region_->segment = detail::shared_segment::create(size, memory.region_->key);
-    memory.publish({memory.region_->segment.data(), size}, rights, false);
+    region.segment = detail::shared_segment::create(size, region.key);
+    region.bytes = {region.segment.data(), size, type, &region};
   } else {
-    memory.publish({nullptr, size, type}, rights, true);
+    region.allocate(size, type);
   }
+  region.context->regions.add(region.key, memory.extent());
   return memory;
 }
 
-void local_memory::publish(mutable_buffer bytes, access rights, bool allocate) {
-  detail::region& region = *region_;
-  if (bytes.data() == nullptr && bytes.size() != 0 && !allocate) {
-    detail::raise(errc::invalid_argument, "registering a null pointer");
-  }
-  region.rights = rights;
-  void* start = bytes.data();
-  if (bytes.size() != 0) {
-    detail::check(region.map(bytes, allocate), "registering " + std::to_string(bytes.size()) +
-                                                   (bytes.on_host() ? " bytes" : " bytes of device memory"));
-  }
-  if (allocate && region.native != nullptr) {
-    ucp_mem_attr_t attributes{};
-    attributes.field_mask = UCP_MEM_ATTR_FIELD_ADDRESS;
-    detail::check(ucp_mem_query(region.native, &attributes), "ucp_mem_query");
-    start = attributes.address;
-  }
-  region.bytes = {start, bytes.size(), bytes.type(), &region};
-  region.context->regions.add(region.key,
-                              {reinterpret_cast<std::uintptr_t>(start), bytes.size(), rights, bytes.type()});
+detail::extent local_memory::extent() const noexcept {
+  return {reinterpret_cast<std::uintptr_t>(data()), size(), region_->rights, type()};
 }
 
 memory_descriptor local_memory::descriptor() const {
   if (!region_) detail::raise(errc::invalid_handle, "local_memory::descriptor");
   memory_descriptor described;
-  described.extent_ = {reinterpret_cast<std::uintptr_t>(data()), size(), region_->rights, type()};
+  described.extent_ = extent();
   described.segment_.key = region_->key;
-  if (region_->rights == access::none || region_->native == nullptr) return described;
+  if (region_->rights == access::none || size() == 0) return described;
   if (region_->segment) described.segment_ = region_->segment.name();
-  void* packed = nullptr;
-  std::size_t length = 0;
-  detail::check(ucp_rkey_pack(region_->context->native, region_->native, &packed, &length), "ucp_rkey_pack");
-  const std::unique_ptr<void, decltype(&ucp_rkey_buffer_release)> owner(packed, ucp_rkey_buffer_release);
-  described.rkey_.assign(static_cast<std::byte*>(packed), static_cast<std::byte*>(packed) + length);
+  detail::context_set& transports = region_->context->transports;
+  described.rkey_ = region_->remote_key(transports.general());
+  if (transports.offers(detail::context_kind::rdma))
+    described.rdma_rkey_ = region_->remote_key(transports.get({detail::context_kind::rdma}));
   return described;
+}
+
+ucp_mem_h local_memory::native_handle() const noexcept {
+  ucp_mem_h native = nullptr;
+  return size() != 0 && region_->register_with(region_->context->transports.general(), native) == UCS_OK
+             ? native
+             : nullptr;
 }
 
 void local_memory::release::operator()(detail::region* owned) const noexcept {

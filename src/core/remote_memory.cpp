@@ -29,14 +29,19 @@ remote_memory::remote_memory(endpoint& through, const memory_descriptor& descrip
   const bool on_host = region.bounds.type == memory_type::host;
   // A network card's atomics are not atomic with a CPU's, which any mapped or served peer would use.
   const bool cpu_atomics = on_host && (!shared_fate || descriptor.segment_.inode != 0);
-  if (!can_serve || shared_fate || peer.path().rdma) region.path = rma_path::native;
+  const detail::worker_profile& owner = peer.peer_address.profile();
+  const bool through_rdma_context = owner.has(detail::worker_profile::rdma_context);
+  const bool has_key =
+      owner.id == 0 || through_rdma_context || owner.has(detail::worker_profile::general_context);
+  const auto& packed = through_rdma_context ? descriptor.rdma_rkey_ : descriptor.rkey_;
+  if (!can_serve || shared_fate || (peer.path().rdma && has_key)) region.path = rma_path::native;
   if (!can_serve || (region.path == rma_path::native && !cpu_atomics)) region.atomic_path = rma_path::native;
   if (region.path != rma_path::native) return;
-  if (descriptor.rkey_.empty()) {
+  if (packed.empty()) {
     region.bounds.rights = region.bounds.size == 0 ? region.bounds.rights : access::none;
   } else {
     ucp_rkey_h rkey = nullptr;
-    detail::check(ucp_ep_rkey_unpack(peer.native(), descriptor.rkey_.data(), &rkey), "ucp_ep_rkey_unpack");
+    detail::check(ucp_ep_rkey_unpack(peer.native(), packed.data(), &rkey), "ucp_ep_rkey_unpack");
     region.rkey.reset(rkey);
   }
 }

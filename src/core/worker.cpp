@@ -4,10 +4,20 @@
 #include "core/ucx/version.hpp"
 
 namespace coucx {
+namespace {
 
-worker::worker(event_loop& loop, const context& ucx, sharing mode)
-    : state_(detail::ref<detail::polled_worker>(new detail::worker_state(
-          loop.state(), ucx.state(), detail::worker_purpose{mode == sharing::one_peer}))) {}
+detail::ref<detail::polled_worker> make_worker(event_loop& loop, const context& ucx, sharing mode) {
+  using namespace detail;
+  const bool one_peer = mode == sharing::one_peer;
+  const auto& transports =
+      ucx.state()->transports.get({one_peer ? context_kind::one_peer : context_kind::general});
+  return ref<polled_worker>(new worker_state(loop.state(), ucx.state(), transports,
+                                             one_peer ? worker_role::one_peer : worker_role::many_peers));
+}
+
+}  // namespace
+
+worker::worker(event_loop& loop, const context& ucx, sharing mode) : state_(make_worker(loop, ucx, mode)) {}
 
 detail::worker_state& worker::state() const {
   if (!state_) detail::raise(errc::invalid_handle, "worker");

@@ -47,13 +47,11 @@ struct worker_source {
   std::shared_ptr<context_state> context;
   ref<worker_state> given;
 
-  [[nodiscard]] bool can_be_wide() const noexcept {
-    return !given && context->widest_segments == tcp_segments::wide;
-  }
-  [[nodiscard]] ref<worker_state> get(bool wide) const {
-    const worker_purpose purpose{
-        .one_peer = true, .handshaken = true, .segments = wide ? tcp_segments::wide : tcp_segments::plain};
-    return given ? given : make_ref<worker_state>(loop, context, purpose);
+  [[nodiscard]] bool can_be_wide() const noexcept { return false; }
+  [[nodiscard]] ref<worker_state> get(bool /*wide*/) const {
+    return given ? given
+                 : make_ref<worker_state>(loop, context, context->transports.get({context_kind::one_peer}),
+                                          worker_role::one_peer);
   }
 };
 

@@ -71,7 +71,7 @@ class server {
     // A shared worker opens some descriptors, for good, with its first endpoint.
     if (shared_) co_await endpoint(*shared_, shared_->address()).close();
     co_await sleep_for(50ms);
-    detail::remove_orphaned_segments(*ucx_.state());
+    detail::remove_orphaned_segments(ucx_.state()->transports.general());
     const std::size_t files = files_in_dev_shm();
     const std::size_t descriptors = open_descriptors();
     std::size_t early_memory = 0;

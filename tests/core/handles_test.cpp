@@ -28,13 +28,20 @@ TEST(settings, an_option_applies_or_fails_by_name) {
 TEST(settings, the_users_choices_win_over_ours) {
   ::setenv("UCX_POSIX_FIFO_SIZE", "32", 1);
   const context ucx(std::move(config().modify("TCP_RX_SEG_SIZE", "16k")));
-  ::unsetenv("UCX_POSIX_FIFO_SIZE");
-  EXPECT_EQ(ucx.state()->transport.fifo_size, 32U);
   event_loop loop;
   worker local(loop, ucx, sharing::one_peer);
+  ::unsetenv("UCX_POSIX_FIFO_SIZE");
+  EXPECT_EQ(local.address().profile().transport.fifo_size, 32U);
   EXPECT_EQ(local.address().profile().transport.tcp_send_segment, 8 * kib);
   endpoint self(local, local.address());
   EXPECT_EQ(std::get<1>(loop.run(when_all(self.tag_send({}, 1), self.tag_recv_message(1)))).tag, 1U);
+}
+
+TEST(settings, what_is_set_through_the_native_handle_reaches_every_ucp_context) {
+  config settings;
+  settings.modify("MM_FIFO_SIZE", "32");
+  EXPECT_EQ(ucp_config_modify(settings.native_handle(), "ZCOPY_THRESH", "12345"), UCS_OK);
+  EXPECT_EQ(settings.copy().to_string(), settings.to_string());
 }
 
 TEST(settings, a_file_is_read_as_editors_save_it) {

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <ucp/api/ucp.h>
+
 #include <span>
 #include <vector>
 

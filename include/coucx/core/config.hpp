@@ -35,6 +35,10 @@ class config {
   /// UCX's handle; null once moved from.
   [[nodiscard]] ucp_config_t* native_handle() const noexcept { return native_.get(); }
 
+  /// @cond
+  [[nodiscard]] config copy() const;
+  /// @endcond
+
  private:
   struct release {
     void operator()(ucp_config_t* native) const noexcept { ucp_config_release(native); }

@@ -29,8 +29,11 @@ class context {
   [[nodiscard]] const context_options& options() const { return state()->options; }
   /// UCX's description of the devices and transports.
   [[nodiscard]] std::string to_string() const;
-  /// UCX's handle; null once moved from.
-  [[nodiscard]] ucp_context_h native_handle() const noexcept { return state_ ? state_->native : nullptr; }
+  /// UCX's handle for the workers that serve many peers; null once moved from. Other workers each come from a
+  /// UCP context with fewer transports.
+  [[nodiscard]] ucp_context_h native_handle() const noexcept {
+    return state_ ? state_->transports.general().native.get() : nullptr;
+  }
 
   /// @cond
   explicit context(std::shared_ptr<detail::context_state> state) noexcept : state_(std::move(state)) {}

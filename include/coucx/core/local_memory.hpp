@@ -43,12 +43,14 @@ class memory_descriptor {
 
   detail::extent extent_;
   detail::segment_name segment_;  // Its key is the region's even without a segment; zero for a plain peer.
-  std::vector<std::byte> rkey_;
+  std::vector<std::byte> rkey_;   // For the general UCP context.
+  std::vector<std::byte> rdma_rkey_;
 };
 
 /// Memory registered with a context, for peers to reach by RMA and for faster transfers.
 ///
-/// It converts to a buffer that carries the registration. Destroying it releases the region: from then
+/// It converts to a buffer that carries the registration. A network card pins the memory when it is first
+/// used there, or when it is described. Destroying it releases the region: from then
 /// on coucx peers get errc::region_released, unless their path is rma_path::native.
 /// @ingroup memory
 class local_memory {
@@ -83,14 +85,15 @@ class local_memory {
   /// What to send to peers that may access the region.
   [[nodiscard]] memory_descriptor descriptor() const;
 
-  /// UCX's handle; null when there is no memory.
-  [[nodiscard]] ucp_mem_h native_handle() const noexcept { return region_ ? region_->native : nullptr; }
+  /// UCX's handle, for context::native_handle(); null when there is no memory.
+  [[nodiscard]] ucp_mem_h native_handle() const noexcept;
 
  private:
   struct release {
     void operator()(detail::region* owned) const noexcept;
   };
-  void publish(mutable_buffer bytes, access rights, bool allocate);
+  local_memory(const context& ucx, access rights);
+  [[nodiscard]] detail::extent extent() const noexcept;
 
   std::unique_ptr<detail::region, release> region_;
 };

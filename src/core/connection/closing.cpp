@@ -98,7 +98,7 @@ void connection::tear_down() noexcept {
   if (monitor_ && ours && worker->one_peer() && path_.same_host)
     peer_monitor::outlast(std::move(monitor_), ref<requester>(worker));
   monitor_.reset();
-  if (state_ == errc::peer_lost) remove_orphaned_segments(*context);
+  if (state_ == errc::peer_lost) remove_orphaned_segments(*ucp);
 }
 
 void connection::say_goodbye() noexcept {

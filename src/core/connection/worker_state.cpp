@@ -8,42 +8,28 @@
 namespace coucx::detail {
 namespace {
 
-worker_purpose settings_for(const context_state& context, worker_purpose purpose) {
-  if (context.options.shared_fate) purpose = {};
-  purpose.segments = std::min(purpose.segments, context.widest_segments);
-  return purpose;
-}
-
-worker_handle make_worker(const reactor& loop, const context_state& context, worker_purpose purpose) {
-  require_room_for_worker(context, loop.fd());
-  ucp_worker_params_t params{};
-  params.field_mask =
-      UCP_WORKER_PARAM_FIELD_THREAD_MODE | UCP_WORKER_PARAM_FIELD_FLAGS | UCP_WORKER_PARAM_FIELD_CLIENT_ID;
-  params.thread_mode = UCS_THREAD_MODE_SERIALIZED;  // The loop may be made on one thread and run on another.
-  params.flags = UCP_WORKER_FLAG_IGNORE_REQUEST_LEAK;
-  params.client_id = coucx_client_id;
-  ucp_worker_h made = nullptr;
-  const ucs_status_t code = create_worker(context.native, params, settings_for(context, purpose), made);
-  ucx_pool_exhausted = false;
-  check(code, "making a worker");
-  return worker_handle(made);
+worker_profile profile_for(const context_state& owner, const transport_context& ucp, worker_role role) {
+  const unsigned version = ucx::version();
+  const auto flag_if = [](bool holds, std::uint8_t flag) { return holds ? flag : 0; };
+  const int flags = flag_if(role == worker_role::one_peer, worker_profile::one_peer) |
+                    flag_if(owner.options.shared_fate, worker_profile::shared_fate) |
+                    flag_if(ucp.purpose.kind == context_kind::general, worker_profile::general_context) |
+                    flag_if(ucp.purpose.kind == context_kind::rdma, worker_profile::rdma_context);
+  return {.id = random_id(),
+          .process = process_id::self(),
+          .transport = ucp.settings,
+          .ucx_major = static_cast<std::uint8_t>(version / 100),
+          .ucx_minor = static_cast<std::uint8_t>(version % 100),
+          .features = owner.options.features,
+          .flags = static_cast<std::uint8_t>(flags)};
 }
 
 }  // namespace
 
-worker_state::worker_state(std::shared_ptr<reactor> driver, const std::shared_ptr<context_state>& owner,
-                           worker_purpose purpose)
-    : polled_worker(driver, owner, purpose.one_peer, make_worker(*driver, *owner, purpose)) {
-  const unsigned version = ucx::version();
-  const worker_profile own{
-      .id = random_id(),
-      .process = process_id::self(),
-      .transport = with_segments(context->transport, settings_for(*context, purpose).segments),
-      .ucx_major = static_cast<std::uint8_t>(version / 100),
-      .ucx_minor = static_cast<std::uint8_t>(version % 100),
-      .features = context->options.features,
-      .flags = static_cast<std::uint8_t>((one_peer() ? worker_profile::one_peer : 0) |
-                                         (context->options.shared_fate ? worker_profile::shared_fate : 0))};
+worker_state::worker_state(std::shared_ptr<reactor> driver, std::shared_ptr<context_state> owner,
+                           const transport_context& transports, worker_role role)
+    : polled_worker(std::move(driver), std::move(owner), transports, role == worker_role::one_peer) {
+  const worker_profile own = profile_for(*context, transports, role);
   address_ = {own, address_of(native(), UCP_WORKER_ADDRESS_FLAG_NET_ONLY),
               own.may_share_memory() ? address_of(native()) : std::vector<std::byte>()};
   start_polling();
@@ -55,7 +41,7 @@ worker_state::worker_state(std::shared_ptr<reactor> driver, const std::shared_pt
 worker_state::~worker_state() {
   halt(errc::cancelled);
   pairing.clear();
-  if (!context->origin.inherited()) remove_orphaned_segments(*context);
+  if (!context->origin.inherited()) remove_orphaned_segments(*ucp);
 }
 
 void worker_state::halt(status why) noexcept {

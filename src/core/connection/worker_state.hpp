@@ -6,15 +6,17 @@
 
 namespace coucx::detail {
 
-/// Tells a listener that its client is coucx. It reads "coucx\0\0\1" in memory.
-inline constexpr std::uint64_t coucx_client_id = 0x0100'0078'6375'6f63;
+enum class worker_role : std::uint8_t {
+  one_peer,
+  many_peers,
+};
 
 /// What is behind a worker: a polled_worker that has an address, makes connections, and ends them with
 /// itself.
 class worker_state final : public polled_worker {
  public:
-  worker_state(std::shared_ptr<reactor> driver, const std::shared_ptr<context_state>& owner,
-               worker_purpose purpose);
+  worker_state(std::shared_ptr<reactor> driver, std::shared_ptr<context_state> owner,
+               const transport_context& transports, worker_role role);
   ~worker_state() override;
 
   void halt(status why) noexcept override;

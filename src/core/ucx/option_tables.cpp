@@ -3,13 +3,12 @@
 #include <uct/api/uct.h>
 
 #include <array>
+#include <mutex>
 
 #include "core/ucx/version.hpp"
 
 namespace coucx::detail {
 namespace {
-
-std::mutex defaults_mutex;
 
 // As in UCX, a nested table's fields answer to its own prefix, and to that of each table around it.
 void find_fields(ucs_config_field_t* table, std::string_view prefix, std::string_view name,
@@ -56,20 +55,6 @@ std::optional<std::string> configured_value(const std::string& name) {
   std::string value = read;
   ucs_config_parser_release_opts(static_cast<void*>(&read), table.data());
   return value != unset ? std::optional(std::move(value)) : std::nullopt;
-}
-
-temporary_defaults::temporary_defaults() : lock_(defaults_mutex) {}
-
-temporary_defaults::~temporary_defaults() {
-  for (; !previous_.empty(); previous_.pop_back())
-    previous_.back().first->dfl_value = previous_.back().second;
-}
-
-void temporary_defaults::set(std::string_view name, const char* value) {
-  for (ucs_config_field_t* field : find_option(name, true).fields) {
-    previous_.emplace_back(field, field->dfl_value);
-    field->dfl_value = value;
-  }
 }
 
 }  // namespace coucx::detail

@@ -2,12 +2,10 @@
 
 #include <ucs/config/parser.h>
 
-#include <mutex>
 #include <optional>
 #include <set>
 #include <string>
 #include <string_view>
-#include <utility>
 #include <vector>
 
 namespace coucx::detail {
@@ -25,18 +23,5 @@ struct option_match {
 
 /// What the environment or one of UCX's configuration files gives for `UCX_` and `name`.
 [[nodiscard]] std::optional<std::string> configured_value(const std::string& name);
-
-/// Changes the defaults in UCX's tables for as long as it lives. There is one at a time.
-class temporary_defaults {
- public:
-  temporary_defaults();
-  ~temporary_defaults();
-  /// `value` must last for good, since UCX may be reading it on another thread.
-  void set(std::string_view name, const char* value);
-
- private:
-  std::lock_guard<std::mutex> lock_;
-  std::vector<std::pair<ucs_config_field_t*, const char*>> previous_;
-};
 
 }  // namespace coucx::detail

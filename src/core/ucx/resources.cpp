@@ -2,23 +2,58 @@
 
 #include <dirent.h>
 #include <fcntl.h>
+#include <poll.h>
+#include <sys/resource.h>
 #include <sys/stat.h>
 #include <sys/statvfs.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <array>
+#include <atomic>
+#include <climits>
 #include <csignal>
 #include <ctime>
+#include <span>
+
+#include "coucx/base/error.hpp"
 
 namespace coucx::detail {
 
-void require_room_for_worker(const context_state& context, int any_fd) {
-  try {
-    std::array<descriptor, 24> trial;
-    for (descriptor& each : trial) each = descriptor(::fcntl(any_fd, F_DUPFD_CLOEXEC, 0), "dup");
-  } catch (const error&) {
-    raise(errc::no_resources, "making a worker (too few file descriptors are left; see ulimit -n)");
+namespace {
+
+constinit std::atomic<std::size_t> reserved_descriptors = 0;
+
+}  // namespace
+
+// This only looks. Trying to open them would take them from UCX's thread for a moment. The kernel hands out
+// the lowest numbers first, so the search starts from the top.
+bool has_free_descriptors(std::size_t count) noexcept {
+  const std::size_t wanted = count + reserved_descriptors;
+  rlimit limit{};
+  ::getrlimit(RLIMIT_NOFILE, &limit);
+  std::size_t found = 0;
+  std::array<pollfd, 256> batch;
+  for (int next = static_cast<int>(std::min<rlim_t>(limit.rlim_cur, INT_MAX)); found < wanted && next > 0;) {
+    const auto asked =
+        std::span(batch).first(std::min({batch.size(), static_cast<std::size_t>(next), wanted + 32}));
+    for (pollfd& each : asked) each = {--next, 0, 0};
+    ::poll(asked.data(), asked.size(), 0);
+    found += static_cast<std::size_t>(std::ranges::count(asked, POLLNVAL, &pollfd::revents));
   }
+  return found >= wanted;
+}
+
+descriptor_reservation::descriptor_reservation(std::size_t count, std::string_view what) : count_(count) {
+  if (!has_free_descriptors(count + margin))
+    raise(errc::no_resources, std::string(what) + " (too few file descriptors are left; see ulimit -n)");
+  reserved_descriptors += count;
+}
+
+descriptor_reservation::~descriptor_reservation() { reserved_descriptors -= count_; }
+
+void require_room_for_worker(const transport_context& context) {
+  const descriptor_reservation trial(9 + (3 * context.resources.size()), "making a worker");
   remove_orphaned_segments(context);
   struct statvfs space{};
   if (context.shm_directory.empty() || ::statvfs(context.shm_directory.c_str(), &space) != 0) return;
@@ -29,7 +64,7 @@ void require_room_for_worker(const context_state& context, int any_fd) {
   }
 }
 
-void remove_orphaned_segments(const context_state& context) noexcept {
+void remove_orphaned_segments(const transport_context& context) noexcept {
   DIR* directory = context.shm_directory.empty() ? nullptr : ::opendir(context.shm_directory.c_str());
   if (directory == nullptr) return;
   while (const dirent* entry = ::readdir(directory)) {

@@ -27,9 +27,6 @@ static_assert(UCP_API_MAJOR == 1 && UCP_API_MINOR >= 13, "coucx needs UCX 1.13 o
 /// Whether the context's registration cache can be off. Before, aborting a send would then crash.
 [[nodiscard]] inline bool works_without_registration_cache() noexcept { return version() >= 122; }
 
-/// 1.13 fails an assertion if a non-blocking connect is refused while its wireup reply is waiting.
-[[nodiscard]] inline bool survives_refused_async_connect() noexcept { return version() >= 114; }
-
 /// The transport of each lane, as "posix/memory" or "tcp/lo", without repeats.
 [[nodiscard]] std::vector<std::string> transports_of(ucp_ep_h endpoint);
 

@@ -10,6 +10,20 @@
 
 namespace coucx::detail {
 
+worker_handle create_worker(ucp_context_h context) {
+  ucp_worker_params_t params{};
+  params.field_mask =
+      UCP_WORKER_PARAM_FIELD_THREAD_MODE | UCP_WORKER_PARAM_FIELD_FLAGS | UCP_WORKER_PARAM_FIELD_CLIENT_ID;
+  params.thread_mode = UCS_THREAD_MODE_SERIALIZED;  // The loop may be made on one thread and run on another.
+  params.flags = UCP_WORKER_FLAG_IGNORE_REQUEST_LEAK;
+  params.client_id = coucx_client_id;
+  ucp_worker_h made = nullptr;
+  const ucs_status_t code = ucp_worker_create(context, &params, &made);
+  ucx_pool_exhausted = false;
+  check(code, "making a worker");
+  return worker_handle(made);
+}
+
 void discard_unmatched_tags(ucp_worker_h worker) noexcept {
   const ucp_request_param_t param{};
   ucp_tag_recv_info_t info;

@@ -6,7 +6,14 @@
 #include <cstdint>
 #include <vector>
 
+#include "coucx/core/detail/ucx/handles.hpp"
+
 namespace coucx::detail {
+
+/// Tells a listener that its client is coucx. It reads "coucx\0\0\1" in memory.
+inline constexpr std::uint64_t coucx_client_id = 0x0100'0078'6375'6f63;
+
+[[nodiscard]] worker_handle create_worker(ucp_context_h context);
 
 /// Drops the tagged messages that no receive has taken, which UCX would report as a leak.
 void discard_unmatched_tags(ucp_worker_h worker) noexcept;

@@ -1,21 +1,29 @@
 #include "coucx/core/detail/wire/path.hpp"
 
 #include <algorithm>
+#include <array>
 
 #include "core/ucx/version.hpp"
 
 namespace coucx::detail {
+namespace {
+
+bool is_shared_memory(const std::string& name) {
+  return std::ranges::any_of(std::array{"posix/", "sysv/", "xpmem/", "self/"},
+                             [&](const char* prefix) { return name.starts_with(prefix); });
+}
+
+}  // namespace
 
 path path::of(ucp_ep_h endpoint, const transport_settings& settings) {
   path found{.transports = ucx::transports_of(endpoint)};
-  const auto first_is = [&found](std::initializer_list<std::string_view> prefixes) {
-    return !found.transports.empty() && std::ranges::any_of(prefixes, [&](std::string_view each) {
-      return found.transports[0].starts_with(each);
-    });
-  };
-  found.same_host = first_is({"posix/", "sysv/", "xpmem/", "self/"});
-  found.rdma = first_is({"rc_", "dc_"});
-  const std::uint32_t tcp_segment = first_is({"tcp/"}) ? settings.tcp_send_segment : 0;
+  if (found.transports.empty()) return found;
+  // UCX lists its lane for RMA first, which may be a card's even though messages go through shared memory.
+  std::ranges::stable_partition(found.transports, is_shared_memory);
+  const std::string& first = found.transports.front();
+  found.same_host = is_shared_memory(first);
+  found.rdma = first.starts_with("rc_") || first.starts_with("dc_");
+  const std::uint32_t tcp_segment = first.starts_with("tcp/") ? settings.tcp_send_segment : 0;
   if (tcp_segment >= plain_tcp_segment) found.segment_payload = tcp_segment_payload;
   // UCX would keep a longer part in a far larger buffer, from a pool of 128.
   if (tcp_segment == wide_tcp_segment) found.stream_part = plain_tcp_segment - 256;

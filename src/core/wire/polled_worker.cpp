@@ -2,6 +2,7 @@
 
 #include <sys/epoll.h>
 
+#include "core/ucx/resources.hpp"
 #include "core/ucx/worker_calls.hpp"
 #include "coucx/base/log.hpp"
 #include "coucx/core/detail/wire/peer_link.hpp"
@@ -9,12 +10,13 @@
 namespace coucx::detail {
 
 polled_worker::polled_worker(std::shared_ptr<reactor> driver, std::shared_ptr<context_state> owner,
-                             bool for_one_peer, worker_handle made)
-    : am_origin(driver.get(), owner.get()),
+                             const transport_context& transports, bool for_one_peer)
+    : am_origin(driver.get(), owner.get(), &transports),
       driver_(std::move(driver)),
       owner_(std::move(owner)),
-      native_(std::move(made)),
       links_(for_one_peer) {
+  require_room_for_worker(transports);
+  native_ = create_worker(transports.native.get());
   ucp_worker_attr_t attributes{};
   attributes.field_mask = UCP_WORKER_ATTR_FIELD_MAX_AM_HEADER;
   check(ucp_worker_query(native(), &attributes), "ucp_worker_query");

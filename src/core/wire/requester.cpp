@@ -13,11 +13,11 @@ void requester::wrong_thread() noexcept {
 void requester::describe_special(ucp_request_param_t& param, const_buffer bytes) const noexcept {
   param.op_attr_mask |= UCP_OP_ATTR_FIELD_MEMORY_TYPE;
   param.memory_type = to_native(bytes.type());
-  const region* registration = bytes.registration();
-  if (registration != nullptr && registration->context.get() == context && registration->native != nullptr) {
+  const region* memory = bytes.registration();
+  // If this fails, UCX registers what it needs, or reports why it cannot.
+  if (memory != nullptr && memory->context.get() == context && bytes.size() != 0 &&
+      memory->register_with(*ucp, param.memh) == UCS_OK)
     param.op_attr_mask |= UCP_OP_ATTR_FIELD_MEMH;
-    param.memh = registration->native;
-  }
 }
 
 }  // namespace coucx::detail

@@ -3,7 +3,7 @@
 namespace coucx::detail {
 
 sending_link::sending_link(polled_worker& parent, bool coucx_peer)
-    : am_origin(parent.loop, parent.context), worker(&parent), speaks_coucx(coucx_peer) {
+    : am_origin(parent.loop, parent.context, parent.ucp), worker(&parent), speaks_coucx(coucx_peer) {
   // Room for the answers to served accesses, which the peer must queue if we do not read them.
   constexpr std::uint64_t served_window = 1536 << 10;
   if (speaks_coucx) {
@@ -30,7 +30,7 @@ void sending_link::restrict_features(feature allowed) noexcept {
   }
 }
 
-void sending_link::post_control(const control_frame& frame, block payload) noexcept {
+[[gnu::noinline]] void sending_link::post_control(const control_frame& frame, block payload) noexcept {
   std::unique_ptr<owned_send> carrier;
   if (!or_fail([&] { carrier = std::make_unique<owned_send>(); })) return;
   carrier->payload = std::move(payload);

@@ -1,14 +1,11 @@
 #pragma once
 
-#include <ucp/api/ucp.h>
-
 #include <memory>
-#include <string>
 
 #include "coucx/core/config.hpp"
 #include "coucx/core/context_options.hpp"
 #include "coucx/core/detail/memory/region_table.hpp"
-#include "coucx/core/detail/ucx/settings.hpp"
+#include "coucx/core/detail/ucx/context_set.hpp"
 #include "coucx/io/detail/descriptor.hpp"
 
 namespace coucx::detail {
@@ -19,6 +16,7 @@ constexpr bool includes(feature set, feature wanted) noexcept {
 
 class device_copier;
 
+/// What is behind a context.
 class context_state : public std::enable_shared_from_this<context_state> {
  public:
   context_state(config settings, const context_options& chosen);
@@ -33,13 +31,9 @@ class context_state : public std::enable_shared_from_this<context_state> {
   }
   status copy_through_ucx(mutable_buffer to, const_buffer from) noexcept;
 
-  ucp_context_h native = nullptr;
   const context_options options;
   const fork_mark origin;
-  transport_settings transport;  // Before a worker's segments are chosen.
-  tcp_segments widest_segments = tcp_segments::as_configured;
-  std::size_t self_registered = SIZE_MAX;  // See least_self_registered().
-  std::string shm_directory;               // Empty unless workers keep their queues in files.
+  context_set transports;
   region_table regions;
 
  private:

@@ -63,8 +63,8 @@ class polled_worker : public am_origin, public source {
   wait_list progressed;  // Probes wait here.
 
  protected:
-  polled_worker(std::shared_ptr<reactor> driver, std::shared_ptr<context_state> owner, bool for_one_peer,
-                worker_handle made);
+  polled_worker(std::shared_ptr<reactor> driver, std::shared_ptr<context_state> owner,
+                const transport_context& transports, bool for_one_peer);
   ~polled_worker() override;
 
   void start_polling() noexcept { poller_ = this; }

@@ -73,12 +73,13 @@ class requester : public counted {
 
   reactor* const loop;
   context_state* const context;
+  const transport_context* const ucp;  // The one among the context's that the worker comes from.
   transfer_list transfers;
   wait_list changed;  // Woken when a transfer has ended, or the state has changed.
 
  protected:
-  requester(reactor* driver, context_state* owner) noexcept
-      : loop(driver), context(owner), self_registered_(owner->self_registered) {}
+  requester(reactor* driver, context_state* owner, const transport_context* transports) noexcept
+      : loop(driver), context(owner), ucp(transports), self_registered_(transports->self_registered) {}
 
   /// Safe inside UCX's callbacks.
   virtual void run_out_of_memory() noexcept = 0;

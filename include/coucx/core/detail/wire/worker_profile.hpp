@@ -20,6 +20,9 @@ struct worker_profile {
 
   static constexpr std::uint8_t one_peer = 1;
   static constexpr std::uint8_t shared_fate = 2;
+  /// Which of a region's remote keys reaches it through this worker, if any does.
+  static constexpr std::uint8_t general_context = 4;
+  static constexpr std::uint8_t rdma_context = 8;
   [[nodiscard]] bool has(std::uint8_t flag) const noexcept { return (flags & flag) != 0; }
   [[nodiscard]] bool may_share_memory() const noexcept { return has(one_peer | shared_fate); }
 };

@@ -1,0 +1,92 @@
+#include "coucx/core/detail/ucx/context_set.hpp"
+
+#include <algorithm>
+#include <sstream>
+
+#include "core/ucx/tuning.hpp"
+#include "core/ucx/version.hpp"
+#include "coucx/core/detail/ucx/status.hpp"
+
+namespace coucx::detail {
+namespace {
+
+std::uint64_t native_features(feature wanted) {
+  // Active messages carry our control traffic, and restock() needs tags.
+  std::uint64_t features = UCP_FEATURE_WAKEUP | UCP_FEATURE_AM | UCP_FEATURE_TAG;
+  if (includes(wanted, feature::stream)) features |= UCP_FEATURE_STREAM;
+  if (includes(wanted, feature::rma)) features |= UCP_FEATURE_RMA;
+  if (includes(wanted, feature::atomic)) features |= UCP_FEATURE_AMO32 | UCP_FEATURE_AMO64;
+  return features;
+}
+
+// UCX has no call for these. It prints each as "#  resource 2  :  md 1  dev 1  flags a- ud_verbs/mlx5_0:1".
+std::vector<transport_resource> resources_of(ucp_context_h context) {
+  std::istringstream words(
+      ucx::printed_by([context](FILE* stream) { ucp_context_print_info(context, stream); }));
+  std::vector<transport_resource> found;
+  for (std::string word, flags, name; words >> word;) {
+    if (word != "flags" || !(words >> flags >> name)) continue;
+    const auto slash = name.find('/');
+    found.push_back({name.substr(0, slash), name.substr(slash + 1), flags.starts_with('a')});
+  }
+  return found;
+}
+
+}  // namespace
+
+context_set::context_set(config chosen, const context_options& options)
+    : options_(options),
+      chosen_(chosen.copy()),
+      can_be_wide_(!options.shared_fate && allows_wide_segments(chosen)),
+      devices_are_chosen_(chosen.get("NET_DEVICES").value_or("all") != "all"),
+      general_(make(std::move(chosen), {})) {}
+
+const transport_context& context_set::get(context_purpose purpose) {
+  if (purpose.kind == context_kind::general ||
+      (options_.shared_fate && purpose.kind != context_kind::device_copy))
+    return general_;
+  if (devices_are_chosen_) purpose.interface.clear();
+  const std::lock_guard lock(mutex_);
+  const auto found = std::ranges::find(others_, purpose, &transport_context::purpose);
+  return found != others_.end() ? *found : others_.emplace_back(make(chosen_.copy(), std::move(purpose)));
+}
+
+bool context_set::offers(context_kind kind) const noexcept {
+  return std::ranges::any_of(general_.resources, [kind](const transport_resource& each) {
+    return !each.auxiliary && carries(kind, each);
+  });
+}
+
+transport_context context_set::make(config settings, context_purpose purpose) const {
+  transport_context made;
+  if (options_.shared_fate && purpose.kind == context_kind::general) {
+    // Without failure handling, UCX names endpoints by their addresses, and follows one even in a message
+    // that arrives after we have closed it.
+    if (!settings.get("PROTO_INDIRECT_ID")) settings.modify("PROTO_INDIRECT_ID", "on");
+  } else {
+    const bool first = purpose.kind == context_kind::general;
+    select_transports(settings, purpose, first ? made.resources : general_.resources);
+    apply_tuned_defaults(settings, purpose);
+    made.self_registered = least_self_registered(settings);
+  }
+  made.settings = transport_settings_of(settings);
+
+  ucp_params_t params{};
+  params.field_mask = UCP_PARAM_FIELD_FEATURES | UCP_PARAM_FIELD_MT_WORKERS_SHARED;
+  params.features = purpose.kind == context_kind::device_copy ? std::uint64_t{UCP_FEATURE_TAG}
+                                                              : native_features(options_.features);
+  params.mt_workers_shared = options_.shared_between_threads ? 1 : 0;
+  ucp_context_h native = nullptr;
+  check(ucp_init(&params, settings.native_handle(), &native),
+        "making a context" + (purpose.interface.empty() ? "" : " for interface " + purpose.interface) +
+            " (see UCX_TLS and UCX_NET_DEVICES)");
+  made.native.reset(native);
+
+  made.purpose = std::move(purpose);
+  made.resources = resources_of(native);
+  if (std::ranges::count(made.resources, "posix", &transport_resource::transport) != 0)
+    made.shm_directory = settings.get("POSIX_DIR").value_or("/dev/shm");
+  return made;
+}
+
+}  // namespace coucx::detail

@@ -1,0 +1,157 @@
+#include "core/ucx/tuning.hpp"
+
+#include <ucs/config/parser.h>
+
+#include <algorithm>
+#include <set>
+#include <string>
+
+#include "core/ucx/option_tables.hpp"
+#include "core/ucx/version.hpp"
+
+namespace coucx::detail {
+namespace {
+
+/// What the user chose for a transport's option, under any of its spellings, most specific first.
+std::optional<std::string> chosen(const config& settings, std::initializer_list<const char*> prefixes,
+                                  const std::string& option) {
+  for (const char* prefix : prefixes) {
+    if (auto value = settings.get(prefix + option)) return value;
+  }
+  return settings.get(option);
+}
+
+std::optional<std::string> chosen_for_shm(const config& settings, const std::string& option) {
+  return chosen(settings, {"POSIX_", "SYSV_", "MM_"}, option);
+}
+
+std::optional<std::string> chosen_for_tcp(const config& settings, const std::string& option) {
+  return chosen(settings, {"TCP_"}, option);
+}
+
+std::uint32_t number(const std::optional<std::string>& text, std::size_t otherwise = 0) {
+  std::size_t value = otherwise;
+  if (text) ucs_config_sscanf_memunits(text->c_str(), &value, nullptr);
+  return static_cast<std::uint32_t>(value);
+}
+
+bool is_any_of(std::string_view name, std::initializer_list<std::string_view> names) {
+  return std::ranges::find(names, name) != names.end();
+}
+
+/// Such transports move memory to, from or between GPUs.
+bool is_for_devices(std::string_view transport) {
+  return is_any_of(transport.substr(0, transport.find('_')), {"cuda", "gdr", "rocm", "ze", "gaudi"});
+}
+
+std::string joined(const std::set<std::string>& names) {
+  std::string text;
+  for (const auto& name : names) text += (text.empty() ? "" : ",") + name;
+  return text;
+}
+
+void tune_shared_memory(config& settings, bool handles_failure) {
+  const auto set = [&](const std::string& option, const char* value) {
+    if (!chosen_for_shm(settings, option)) settings.modify("MM_" + option, value);
+  };
+  // With this off, UCX keeps endpoints that handle failure away from shared memory. That is right for a
+  // worker with many peers, and the only way to make a listener's endpoints do so.
+  if (handles_failure) set("ERROR_HANDLING", "y");
+  // UCX would fall back to private memory for its queues, and then crash.
+  set("ALLOC", "md");
+  set("FIFO_SIZE", "64");
+  // A message of 1 KiB fits, and an odd number of cache lines spreads the elements over the cache.
+  set("FIFO_ELEM_SIZE", "1088");
+  // Just enough for the queue's buffers to come from one allocation.
+  set("RX_BUFS_GROW", "72");
+}
+
+void tune_tcp(config& settings, const context_purpose& purpose) {
+  const bool alone = purpose.kind == context_kind::tcp;
+  const auto set = [&](const std::string& option, const std::string& value) {
+    // Without the prefix an option reaches every transport, which is the only way to set some on UCX 1.13.
+    const bool exists = !find_option("TCP_" + option, true).fields.empty();
+    if (exists && !chosen_for_tcp(settings, option)) settings.modify(alone ? option : "TCP_" + option, value);
+  };
+  // A blocking connect to a host that has vanished would stall the loop for minutes.
+  set("CONN_NB", "y");
+  // A put goes on writing to memory after its endpoint has been closed, and versions disagree about it.
+  if (alone) set("PUT_ENABLE", "n");
+  // UCX skips bridges, in case one is a container's. This is the interface that the peer came through.
+  if (!purpose.interface.empty()) set("BRIDGE_ENABLE", "y");
+
+  if (chosen_for_tcp(settings, "TX_SEG_SIZE") || chosen_for_tcp(settings, "RX_SEG_SIZE")) return;
+  for (const char* option : {"TX_SEG_SIZE", "RX_SEG_SIZE"})
+    set(option, std::to_string(purpose.wide ? wide_tcp_segment : plain_tcp_segment));
+  if (!purpose.wide) return;
+  for (const char* option : {"TX_BUFS_GROW", "RX_BUFS_GROW"}) set(option, "2");
+}
+
+}  // namespace
+
+bool carries(context_kind kind, const transport_resource& resource) noexcept {
+  const std::string& name = resource.transport;
+  if (is_any_of(name, {"posix", "sysv", "xpmem"})) return kind == context_kind::same_host;
+  if (name == "tcp") return kind == context_kind::tcp;
+  return kind == context_kind::rdma && !is_for_devices(name) && !is_any_of(name, {"self", "cma", "knem"});
+}
+
+void select_transports(config& settings, const context_purpose& purpose,
+                       std::span<const transport_resource> available) {
+  if (purpose.kind == context_kind::general || purpose.kind == context_kind::one_peer) {
+    // One shared-memory transport is enough, and System V segments are few and system-wide. A worker
+    // must reach itself through its queue; see restock().
+    if (!settings.get("TLS")) settings.modify("TLS", "^sysv,self");
+    return;
+  }
+  std::set<std::string> transports;
+  std::set<std::string> devices;
+  for (const transport_resource& each : available) {
+    if (carries(purpose.kind, each) || is_for_devices(each.transport))
+      transports.insert(each.transport + (each.auxiliary ? ":aux" : ""));
+    if (carries(purpose.kind, each) && purpose.kind != context_kind::same_host) devices.insert(each.device);
+  }
+  if (transports.contains("posix")) transports.erase("sysv");
+  if (purpose.kind == context_kind::device_copy) transports.insert("self");
+  if (!purpose.interface.empty()) devices = {purpose.interface};
+  settings.modify("TLS", joined(transports)).modify("NET_DEVICES", devices.empty() ? "all" : joined(devices));
+}
+
+void apply_tuned_defaults(config& settings, const context_purpose& purpose) {
+  const auto set = [&](const char* name, const std::string& value) {
+    if (!settings.get(name)) settings.modify(name, value);
+  };
+  set("RNDV_THRESH", std::to_string(rendezvous_threshold));
+  // With these size classes an unread message takes at most twice its size; see message_cost().
+  set("RX_MPOOL_SIZES", "64,256,512,1K,2K,4K,8K,16K,32K,64K,128K");
+  // This spares us the cost of least_self_registered().
+  if (ucx::works_without_registration_cache()) set("RCACHE_ENABLE", "n");
+
+  const bool has_all = purpose.kind == context_kind::general || purpose.kind == context_kind::one_peer;
+  if (has_all || purpose.kind == context_kind::same_host)
+    tune_shared_memory(settings, purpose.kind != context_kind::general);
+  if (has_all || purpose.kind == context_kind::tcp) tune_tcp(settings, purpose);
+}
+
+bool allows_wide_segments(const config& chosen) {
+  // An unread eager message of more than 128 KiB would take a whole wide segment, from a pool of 128.
+  return !chosen.get("RNDV_THRESH") && !chosen_for_tcp(chosen, "TX_SEG_SIZE") &&
+         !chosen_for_tcp(chosen, "RX_SEG_SIZE");
+}
+
+std::size_t least_self_registered(const config& tuned) {
+  if (!ucx::invalidates_through_cache() || tuned.get("RCACHE_ENABLE") == "n") return SIZE_MAX;
+  // An active message's header counts towards the threshold. Of a user's own we know nothing.
+  return tuned.get("RNDV_THRESH") == std::to_string(rendezvous_threshold) ? rendezvous_threshold - 8192
+                                                                          : 1024;
+}
+
+transport_settings transport_settings_of(const config& settings) {
+  return {number(chosen_for_shm(settings, "FIFO_SIZE")),
+          number(chosen_for_shm(settings, "FIFO_ELEM_SIZE"), 128),
+          number(chosen_for_shm(settings, "SEG_SIZE"), 8256),
+          number(chosen_for_tcp(settings, "TX_SEG_SIZE"), 8 << 10),
+          number(chosen_for_tcp(settings, "RX_SEG_SIZE"), plain_tcp_segment)};
+}
+
+}  // namespace coucx::detail
