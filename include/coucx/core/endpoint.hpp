@@ -257,7 +257,7 @@ class endpoint : public tag_receiver<endpoint> {
  private:
   friend class tag_receiver<endpoint>;
   [[nodiscard]] detail::tag_query tag_query(tag_t tag, tag_t mask) const noexcept {
-    return {state_ ? state_->worker : nullptr, tag, mask, true};
+    return {state_ ? state_->worker : nullptr, state_.get(), tag, mask};
   }
 
   detail::handle_ref<detail::connection> state_;

@@ -74,7 +74,7 @@ class worker : public tag_receiver<worker> {
  private:
   friend class tag_receiver<worker>;
   [[nodiscard]] detail::tag_query tag_query(tag_t tag, tag_t mask) const noexcept {
-    return {state_.get(), tag, mask, false};
+    return {state_.get(), nullptr, tag, mask};
   }
   [[nodiscard]] detail::worker_state& running_state(std::string_view operation) const;
 

@@ -29,6 +29,7 @@ void connection::open(ucp_ep_params_t& params) {
   native_ = created;
   poller_ = worker;
   if (peer_address.profile().has(worker_profile::one_peer)) am_flags_ = 0;  // It knows who is sending.
+  frames_tags_ = peer_address.profile().has(worker_profile::network);
   restrict_features(peer_address.profile().features);
   learn_path();
   worker->add(*this);
@@ -52,10 +53,12 @@ void connection::learn_path() {
 void connection::greet() noexcept {
   if (!speaks_coucx || stage_ != life_stage::created) return;
   stage_ = life_stage::greeting;
-  // A shared worker does not learn who sent a tag, so it could not return the credit.
+  // An explicit shared worker does not learn who sent a tag, so it could not return the credit.
   const hello_frame hello{.features = context->options.features,
                           .ordinal = ordinal,
-                          .tag_credit = worker->one_peer() ? opening_grant() : std::uint64_t{flow::unlimited},
+                          .tag_credit = worker->role != worker_role::many_peers
+                                            ? opening_grant()
+                                            : std::uint64_t{flow::unlimited},
                           .credit = opening_grant()};
   or_fail([&] { post_control(hello, block(parent().own_address().serialise())); });
 }

@@ -11,7 +11,8 @@ namespace {
 worker_profile profile_for(const context_state& owner, const transport_context& ucp, worker_role role) {
   const unsigned version = ucx::version();
   const auto flag_if = [](bool holds, std::uint8_t flag) { return holds ? flag : 0; };
-  const int flags = flag_if(role == worker_role::one_peer, worker_profile::one_peer) |
+  const int flags = flag_if(role == worker_role::network, worker_profile::network) |
+                    flag_if(role == worker_role::one_peer, worker_profile::one_peer) |
                     flag_if(owner.options.shared_fate, worker_profile::shared_fate) |
                     flag_if(ucp.purpose.kind == context_kind::general, worker_profile::general_context) |
                     flag_if(ucp.purpose.kind == context_kind::rdma, worker_profile::rdma_context);
@@ -27,8 +28,8 @@ worker_profile profile_for(const context_state& owner, const transport_context& 
 }  // namespace
 
 worker_state::worker_state(std::shared_ptr<reactor> driver, std::shared_ptr<context_state> owner,
-                           const transport_context& transports, worker_role role)
-    : polled_worker(std::move(driver), std::move(owner), transports, role == worker_role::one_peer) {
+                           const transport_context& transports, worker_role purpose)
+    : polled_worker(std::move(driver), std::move(owner), transports, purpose) {
   const worker_profile own = profile_for(*context, transports, role);
   address_ = {own, address_of(native(), UCP_WORKER_ADDRESS_FLAG_NET_ONLY),
               own.may_share_memory() ? address_of(native()) : std::vector<std::byte>()};
@@ -63,7 +64,9 @@ std::vector<ref<connection>> worker_state::connections() const {
 // A coucx peer's first message carries its address. If nobody here has made the other end, we do: the
 // peer then gets credit, served RMA and an answer to its close, as UCX's one-sided style expects.
 void worker_state::meet(const arrival& message) noexcept try {
-  if (one_peer() || message.id != control_am_id || message.reply_to == nullptr || message.rendezvous) return;
+  if (role != worker_role::many_peers || message.id != control_am_id || message.reply_to == nullptr ||
+      message.rendezvous)
+    return;
   const auto frame = parse_control(message.header, message.size);
   if (const auto* hello = frame ? std::get_if<hello_frame>(&*frame) : nullptr)
     pairing.make_endpoints_up_to(address::parse({message.data, message.size}), hello->ordinal);

@@ -6,11 +6,6 @@
 
 namespace coucx::detail {
 
-enum class worker_role : std::uint8_t {
-  one_peer,
-  many_peers,
-};
-
 /// What is behind a worker: a polled_worker that has an address, makes connections, and ends them with
 /// itself.
 class worker_state final : public polled_worker {

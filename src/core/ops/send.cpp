@@ -35,6 +35,18 @@ task<status> send_in_parts(peer_link& endpoint, std::span<const const_buffer> pi
 
 }  // namespace
 
+ucs_status_ptr_t submit_tag_frame(const peer_link& endpoint, const tag_t& tag, bool synchronous,
+                                  const void* data, std::size_t count, ucp_request_param_t& param) noexcept {
+  param.op_attr_mask |= UCP_OP_ATTR_FIELD_FLAGS;
+  param.flags = endpoint.am_flags();
+  if (synchronous) {
+    param.flags |= UCP_AM_SEND_FLAG_RNDV;  // A rendezvous ends only once a receive has matched it.
+  } else if (count < rendezvous_threshold && count + sizeof(tag) >= rendezvous_threshold) {
+    param.flags |= UCP_AM_SEND_FLAG_EAGER;  // UCX would count the tag towards the threshold.
+  }
+  return ucp_am_send_nbx(endpoint.native(), tag_am_id, &tag, sizeof(tag), data, count, &param);
+}
+
 void iov_list::add(const_buffer piece) {
   if (piece.size() == 0) return;
   mixed_ = mixed_ || (count_ > 0 && piece.type() != type_);

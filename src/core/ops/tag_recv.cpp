@@ -1,126 +1,25 @@
 #include "coucx/core/detail/ops/tag_recv.hpp"
 
-#include "coucx/io/timer.hpp"
+#include "core/ops/detachable_receive.hpp"
 
 namespace coucx::detail {
 namespace {
 
-/// A receive that UCX fills through a callback, so that the buffers can be taken away at any moment.
-///
-/// UCX does not say which endpoint a receive on a shared worker has matched. If the sender stalls, the
-/// only other way to get the buffers back would be to stop the worker, and every connection on it.
-class detachable_receive final : public transfer, public recycled {
- public:
-  detachable_receive(polled_worker& worker, std::span<const mutable_buffer> pieces)
-      : transfer(&worker), worker_(worker), pieces_(pieces), capacity_(total_size(pieces)) {}
-
-  void post(const tag_query& query) noexcept {
-    ucp_request_param_t param;
-    prepare(param);
-    param.op_attr_mask |= UCP_OP_ATTR_FIELD_DATATYPE;
-    param.datatype = datatype();
-    const auto callback = [](void* native, ucs_status_t code, const ucp_tag_recv_info_t* info,
-                             void* pointer) {
-      auto& self = static_cast<detachable_receive&>(*static_cast<transfer*>(pointer));
-      note_received(self.worker_, code, *info, self.info);
-      self.unposted_ = self.unposted_ && code == UCS_ERR_CANCELED;
-      self.complete(native, code);
-    };
-    void* returned = post_tag_recv(query, this, 1, param, callback);
-    if (pending()) track(worker_, returned);
-  }
-
-  void interrupt() noexcept override {
-    unposted_ = true;
-    if (native_ != nullptr) ucp_request_cancel(worker_.native(), native_);
-  }
-
-  /// Ends the waiter's ownership. A transfer that is still in flight goes nowhere from now on.
-  struct detach {
-    void operator()(detachable_receive* receive) const noexcept {
-      receive->interrupt();
-      receive->pieces_ = {};
-      receive->detached_ = true;
-      if (!receive->pending()) delete receive;
-    }
-  };
-
-  [[nodiscard]] bool pending() const noexcept { return outcome == status::pending(); }
-  [[nodiscard]] std::string_view awaited_as() const noexcept override { return detached_ ? "" : "tag_recv"; }
-
-  status outcome = status::pending();
-  tag_info info;
-  wait_list ended;
-
- private:
-  void done(status result) noexcept override {
-    outcome = unposted_ && result.failed() ? errc::cancelled : result;
-    ended.notify_all();
-    if (detached_) delete this;
-  }
-
-  static ucp_datatype_t datatype() noexcept {
-    static const ucp_datatype_t shared = [] {
-      ucp_generic_dt_ops_t calls{};
-      calls.start_unpack = [](void* /*context*/, void* self, std::size_t /*count*/) { return self; };
-      calls.packed_size = [](void* self) { return static_cast<detachable_receive*>(self)->capacity_; };
-      calls.unpack = [](void* pointer, std::size_t offset, const void* data, std::size_t size) {
-        auto& self = *static_cast<detachable_receive*>(pointer);
-        return scatter(*self.worker_.context, {data, size}, self.pieces_, offset).ok() ? UCS_OK
-                                                                                       : UCS_ERR_IO_ERROR;
-      };
-      calls.finish = [](void* /*self*/) {};
-      ucp_datatype_t made = 0;
-      ucp_dt_create_generic(&calls, nullptr, &made);
-      return made;
-    }();
-    return shared;
-  }
-
-  polled_worker& worker_;
-  std::span<const mutable_buffer> pieces_;
-  std::size_t capacity_;
-  bool unposted_ = false;
-  bool detached_ = false;
-};
-
-// A small buffer is filled by one segment, and RDMA hardware finishes without the sender's help.
-bool needs_detachable(const polled_worker& worker, std::span<const mutable_buffer> pieces) noexcept {
-  return !worker.one_peer() && !worker.uses_rdma() && !worker.context->options.shared_fate &&
-         total_size(pieces) > default_segment_payload && pieces.front().on_host();
-}
-
-task<status> receive_detachably(tag_query query, std::span<const mutable_buffer> pieces, tag_info& info) {
-  const ref worker(query.worker);
-  const iov_list pins(pieces);
-  const std::unique_ptr<detachable_receive, detachable_receive::detach> receive(
-      new detachable_receive(*worker, pieces));
-  receive->post(query);
-  if (receive->pending()) co_await status_of(receive->ended.wait("tag_recv"));
-  receive->interrupt();
-  if (receive->pending()) {
-    auto grace =
-        with_timeout(worker->context->options.cancel_grace, as_result(receive->ended.wait("tag_recv")));
-    [[maybe_unused]] const auto ended = co_await shielded(std::move(grace));
-  }
-  info = receive->info;
-  co_return receive->pending() ? errc::cancelled : receive->outcome;
-}
-
 [[noreturn]] void fail(const tag_query& query, status why, std::string_view operation) {
-  raise(why, operation, query.worker != nullptr ? std::string_view(query.worker->label()) : "");
+  raise(why, operation, query.worker != nullptr ? std::string_view(query.matcher()->label()) : "");
 }
 
 }  // namespace
 
 status tag_query::obstacle() const noexcept {
   if (worker == nullptr) return errc::invalid_handle;
-  if (from_one_peer && !worker->one_peer()) return errc::shared_worker;
+  if (link != nullptr && worker->role == worker_role::many_peers) return errc::shared_worker;
   if (!includes(worker->context->options.features, feature::tag)) return errc::feature_disabled;
-  return worker->inbox_readable() && find() ? status() : worker->state();
+  return matcher()->inbox_readable() && find() ? status() : matcher()->state();
 }
 
 std::optional<tag_info> tag_query::find() const noexcept {
+  if (framed()) return link->tags.find(tag, mask);
   ucp_tag_recv_info_t found;
   if (ucp_tag_probe_nb(worker->native(), tag, mask, 0, &found) == nullptr) return std::nullopt;
   return tag_info{found.length, found.sender_tag};
@@ -128,25 +27,60 @@ std::optional<tag_info> tag_query::find() const noexcept {
 
 void tag_recv_waiter::post() {
   if (!has_owner()) return;
-  if (const status obstacle = query_.obstacle(); obstacle.failed()) {
+  if (pieces_.size() != 1) list_ = std::make_unique<iov_list>(pieces_);
+  const status obstacle = list_ && list_->mixes_memory_types() ? errc::invalid_argument : query_.obstacle();
+  if (obstacle.failed()) {
     status_ = obstacle;
-    return;
+  } else if (query_.framed()) {
+    tag = query_.tag;
+    mask = query_.mask;
+    capacity = total_size(pieces_);
+    query_.link->tags.post(*this);
+    if (pending() && !list_ && native_ == nullptr) pin_memory(pieces_[0]);
+  } else if (needs_detachable(*query_.worker, pieces_)) {
+    delegate(receive_detachably(query_, pieces_, info_));
+  } else {
+    ucp_request_param_t param;
+    prepare(param, this);
+    const auto [start, count] = describe_room(param);
+    const auto callback = [](void* native, ucs_status_t code, const ucp_tag_recv_info_t* found,
+                             void* self) noexcept {
+      static_cast<tag_recv_waiter*>(self)->on_received(native, code, *found);
+    };
+    launched(post_tag_recv(query_, start, count, param, callback));
+    // A halted worker yields what had wholly arrived. The rest never will.
+    if (pending() && !owner_->polled()) abandon(owner_->state());
   }
-  if (pieces_ == nullptr && needs_detachable(*query_.worker, {&into_, 1})) {
-    delegate(receive_detachably(query_, {&into_, 1}, info_));
-    return;
+}
+
+std::pair<void*, std::size_t> tag_recv_waiter::describe_room(ucp_request_param_t& param) noexcept {
+  if (list_) {
+    list_->describe(param);
+    return {list_->data(), list_->count()};
   }
+  use_memory(param, pieces_[0]);
+  return {pieces_[0].data(), pieces_[0].size()};
+}
+
+void tag_recv_waiter::take_payload(tag_info found, const std::byte* payload) noexcept {
+  info_ = found;
+  finish(scatter(*owner_->context, {payload, found.size}, pieces_));
+}
+
+void tag_recv_waiter::fetch_payload(tag_info found, void* rendezvous) noexcept {
+  info_ = found;
   ucp_request_param_t param;
-  prepare(param, this);
-  pieces_ != nullptr ? pieces_->describe(param) : use_memory(param, into_);
-  const auto callback = [](void* native, ucs_status_t code, const ucp_tag_recv_info_t* found,
-                           void* self) noexcept {
-    static_cast<tag_recv_waiter*>(self)->on_received(native, code, *found);
-  };
-  launched(post_tag_recv(query_, pieces_ != nullptr ? pieces_->data() : into_.data(),
-                         pieces_ != nullptr ? pieces_->count() : into_.size(), param, callback));
-  // A halted worker yields what had wholly arrived. The rest never will.
-  if (pending() && !owner_->polled()) abandon(owner_->state());
+  prepare(param);
+  param.cb.recv_am = on_fetched;
+  const auto [start, count] = describe_room(param);
+  void* returned = ucp_am_recv_data_nbx(query_.worker->native(), rendezvous, start, count, &param);
+  if (pending()) track(*owner_, returned);  // Otherwise UCX has called back already.
+}
+
+void tag_recv_waiter::cancel_unmatched() noexcept {
+  unpost();
+  unposting_ = native_ != nullptr && !query_.framed();
+  if (unposting_) ucp_request_cancel(query_.worker->native(), native_);
 }
 
 [[gnu::flatten, gnu::noinline]] void tag_recv_waiter::on_received(void* native, ucs_status_t code,
@@ -160,7 +94,7 @@ void tag_recv_waiter::post() {
 }
 
 void tag_recv_waiter::cancel() noexcept {
-  if (native_ != nullptr) unpost();
+  cancel_unmatched();
   if (pending()) request::cancel();
 }
 
@@ -172,7 +106,7 @@ bool tag_recv_op::settle(void* returned) noexcept {
   returned_ = returned;
   if (ended()) {
     ucp_request_free(std::exchange(returned_, UCS_STATUS_PTR(code_)));
-    if (code_ == UCS_ERR_MESSAGE_TRUNCATED) note_tag_from(*worker_->links().sole(), size_);
+    if (code_ == UCS_ERR_MESSAGE_TRUNCATED) worker_->links().sole()->tag_taken(size_);
   }
   return false;
 }
@@ -190,16 +124,7 @@ void tag_recv_op::on_received(void* native, ucs_status_t code, const ucp_tag_rec
 }
 
 task<tag_info> tag_recv_pieces(tag_query query, std::span<const mutable_buffer> pieces) {
-  co_await checkpoint();
-  const iov_list list(pieces);
-  if (list.mixes_memory_types()) fail(query, errc::invalid_argument, "tag_recv");
-  if (query.obstacle().failed() || !needs_detachable(*query.worker, pieces)) {
-    co_return co_await wait_as<tag_recv_waiter>(query, mutable_buffer(), &list);
-  }
-  tag_info info;
-  const status outcome = co_await receive_detachably(query, pieces, info);
-  if (outcome.failed()) raise(outcome, "tag_recv");
-  co_return info;
+  co_return co_await wait_as<tag_recv_waiter>(query, pieces);
 }
 
 std::optional<tag_info> try_tag_probe(const tag_query& query) {
@@ -209,19 +134,20 @@ std::optional<tag_info> try_tag_probe(const tag_query& query) {
 }
 
 task<tag_info> tag_probe(tag_query query) {
-  const ref worker(query.worker);
+  const ref matcher(query.matcher());
   co_await checkpoint();
   for (;;) {
     if (const auto found = try_tag_probe(query)) co_return *found;
-    co_await worker->progressed.wait("tag_probe");
+    wait_list& news = query.framed() ? query.link->tags.arrived : query.worker->progressed;
+    co_await news.wait("tag_probe");
   }
 }
 
 task<tag_message> tag_recv_message(tag_query query) {
-  const ref worker(query.worker);
+  const ref matcher(query.matcher());
   // Nothing may suspend between the probe and the receive, or another receive could take the message.
   const tag_info found = co_await tag_probe(query);
-  if (found.size > worker->context->options.max_message_size)
+  if (found.size > matcher->context->options.max_message_size)
     fail(query, errc::message_too_large, "tag_recv");
   tag_message message;
   message.data.resize(found.size);

@@ -7,14 +7,13 @@ namespace {
 
 [[gnu::always_inline]] inline ucs_status_t deliver(polled_worker& worker, peer_link* sender,
                                                    const arrival& message) noexcept {
-  bool stored = false;
+  ucs_status_t verdict = message.verdict_if_dropped();
   if (sender != nullptr) {
-    sender->or_fail([&] { stored = sender->receive(message); });
-  } else if (!worker.links().used_up()) {
-    worker.or_fail([&] { stored = worker.inbox.receive(worker.native(), message); });
+    sender->or_fail([&] { verdict = sender->receive(message); });
+  } else if (worker.role != worker_role::network && !worker.links().used_up()) {
+    worker.or_fail([&] { verdict = worker.inbox.receive(worker.native(), message); });
   }
-  if (stored) return message.kept() ? UCS_INPROGRESS : UCS_OK;
-  return message.rendezvous ? UCS_ERR_NO_MEMORY : UCS_OK;  // The sender of a rendezvous gets this status.
+  return verdict;
 }
 
 [[gnu::noinline]] ucs_status_t on_any_message(void* to, const void* header, std::size_t header_size,

@@ -18,6 +18,20 @@ void peer_link::receive(ref<inbound> message) {
   }
 }
 
+[[gnu::noinline]] ucs_status_t peer_link::receive_reserved(arrival message) {
+  if (message.id == tag_am_id && worker->role == worker_role::network &&
+      message.header.size() == sizeof(tag_t)) {
+    charge(incoming(family::tag), message_cost(message.size));
+    return tags.receive(message);
+  }
+  if (message.id == control_am_id && !message.rendezvous) {
+    receive_control(message.header, {message.data, message.size});
+  } else {
+    fail(errc::malformed);
+  }
+  return message.verdict_if_dropped();
+}
+
 void peer_link::receive_control(const_buffer header, const_buffer payload) noexcept {
   const auto frame = parse_control(header, payload.size());
   if (!frame || !speaks_coucx) fail(frame ? errc::incompatible : errc::malformed);
@@ -72,6 +86,7 @@ bool peer_link::has_unread() const noexcept {
 
 void peer_link::end_receivers() noexcept {
   stream.fail_waiters(state_);
+  tags.fail_waiters(state_);
   queues_.for_each([this](am_queue& queue) { queue.end(state_); });
 }
 
@@ -79,6 +94,7 @@ void peer_link::discard_inbox() noexcept {
   inbox_readable_ = false;
   worker->follow(*this);
   stream.clear();
+  tags.clear();
   queues_.for_each([](am_queue& queue) { queue.clear(); });
   for (attachment& each : attachments) each.on_teardown();
 }
@@ -91,6 +107,7 @@ void peer_link::destroy_inbox() noexcept {
 
 void peer_link::list_receivers(std::vector<std::string_view>& names) const {
   names.insert(names.end(), stream.waiters().size(), "stream_recv");
+  tags.list_waits(names);
   queues_.list_waits(names);
 }
 

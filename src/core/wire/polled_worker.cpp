@@ -10,11 +10,12 @@
 namespace coucx::detail {
 
 polled_worker::polled_worker(std::shared_ptr<reactor> driver, std::shared_ptr<context_state> owner,
-                             const transport_context& transports, bool for_one_peer)
+                             const transport_context& transports, worker_role purpose)
     : am_origin(driver.get(), owner.get(), &transports),
+      role(purpose),
       driver_(std::move(driver)),
       owner_(std::move(owner)),
-      links_(for_one_peer) {
+      links_(purpose == worker_role::one_peer) {
   require_room_for_worker(transports);
   native_ = create_worker(transports.native.get());
   ucp_worker_attr_t attributes{};

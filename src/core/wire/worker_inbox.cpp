@@ -4,17 +4,17 @@
 
 namespace coucx::detail {
 
-bool worker_inbox::receive(ucp_worker_h native, const arrival& message) {
+ucs_status_t worker_inbox::receive(ucp_worker_h native, const arrival& message) {
   const auto cost = message_cost(message.size, message.header.size());
   if (static_cast<std::size_t>(unread_ + cost) > worker_.context->options.receive_limit) {
     note_loss(errc::overflow);
-    return false;
+    return message.verdict_if_dropped();
   }
   am_queue& queue = hub(message.id);
   auto kept = inbound::make(native, message);
   unread_ += cost;
   queue.push(std::move(kept));
-  return true;
+  return message.verdict_if_stored();
 }
 
 void worker_inbox::hand_over(peer_link& link, bool everything) {

@@ -42,10 +42,16 @@ struct envelope {
   return std::min(static_cast<std::size_t>(credit.credit()), endpoint.path().stream_part);
 }
 
+/// Sends a tagged message as an active message. `tag` must stay where it is until the send has ended.
+ucs_status_ptr_t submit_tag_frame(const peer_link& endpoint, const tag_t& tag, bool synchronous,
+                                  const void* data, std::size_t count, ucp_request_param_t& param) noexcept;
+
 /// `count` is in bytes, or in elements of the datatype that `param` names.
 [[gnu::always_inline]] inline ucs_status_ptr_t submit(send_kind kind, const peer_link& endpoint,
                                                       const envelope& to, const void* data, std::size_t count,
                                                       ucp_request_param_t& param) noexcept {
+  if (family_of(kind) == family::tag && endpoint.frames_tags())
+    return submit_tag_frame(endpoint, to.tag_or_id, kind == send_kind::tag_sync, data, count, param);
   switch (kind) {
     case send_kind::tag:
       return ucp_tag_send_nbx(endpoint.native(), data, count, to.tag_or_id, &param);

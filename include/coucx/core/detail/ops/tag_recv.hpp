@@ -6,13 +6,21 @@
 
 namespace coucx::detail {
 
-/// Which messages a receive or probe wants, and whether it was asked of an endpoint.
+/// Which messages a receive or probe wants. `link` is null unless it was asked of an endpoint.
 struct tag_query {
   polled_worker* worker;
+  peer_link* link;
   tag_t tag;
   tag_t mask;
-  bool from_one_peer;
 
+  /// Whether the link matches the tags, and not UCX.
+  [[nodiscard]] bool framed() const noexcept {
+    return link != nullptr && worker->role == worker_role::network;
+  }
+  /// Whichever of the two matches them.
+  [[nodiscard]] requester* matcher() const noexcept {
+    return framed() ? static_cast<requester*>(link) : worker;
+  }
   /// Why nothing can be received, whatever has arrived.
   [[nodiscard]] status obstacle() const noexcept;
   [[nodiscard]] std::optional<tag_info> find() const noexcept;
@@ -28,36 +36,30 @@ struct tag_query {
   return ucp_tag_recv_nbx(query.worker->native(), start, count, query.tag, query.mask, &param);
 }
 
-/// Counts a message that has left UCX's queue, and returns the sender's credit for it.
-[[gnu::always_inline]] inline void note_tag_from(peer_link& sender, std::size_t size) noexcept {
-  sender.count_received(size);
-  sender.consumed(family::tag, message_cost(size));
-}
-
-/// Does that for whatever UCX has reported, and fills in `info`.
+/// Accounts for whatever UCX has reported, and fills in `info`.
 inline void note_received(const polled_worker& worker, ucs_status_t code, const ucp_tag_recv_info_t& found,
                           tag_info& info) noexcept {
   if (code != UCS_OK && code != UCS_ERR_MESSAGE_TRUNCATED) [[unlikely]]
     return;
   info = {found.length, found.sender_tag};
-  if (worker.links().sole() != nullptr) note_tag_from(*worker.links().sole(), info.size);
+  if (worker.links().sole() != nullptr) worker.links().sole()->tag_taken(info.size);
 }
 
 /// A receive in general, or the wait for a request that UCX has `returned`.
-class tag_recv_waiter final : public request {
+class tag_recv_waiter final : public request, posted_receive {
  public:
-  tag_recv_waiter(const tag_query& query, const mutable_buffer& into, const iov_list* pieces,
+  tag_recv_waiter(const tag_query& query, std::span<const mutable_buffer> pieces,
                   ucs_status_ptr_t returned = nullptr) noexcept
-      : request(query.worker), query_(query), into_(into), pieces_(pieces), returned_(returned) {}
+      : request(query.matcher()), query_(query), pieces_(pieces), returned_(returned) {}
   ~tag_recv_waiter() override {
     if (native_ != nullptr) [[unlikely]] {
-      unpost();
+      cancel_unmatched();
       withdraw();
     }
   }
 
   void begin() override {
-    if (returned_ != nullptr) pin_memory(into_);
+    if (returned_ != nullptr) pin_memory(pieces_[0]);
     returned_ != nullptr ? launched(returned_) : post();
   }
   void on_received(void* native, ucs_status_t code, const ucp_tag_recv_info_t& found) noexcept;
@@ -68,28 +70,27 @@ class tag_recv_waiter final : public request {
 
  private:
   void post();
-  /// Succeeds only while no message has matched.
-  void unpost() noexcept {
-    unposting_ = true;
-    ucp_request_cancel(query_.worker->native(), native_);
-  }
+  /// Describes the buffers in `param`, and gives the pointer and the count for UCX.
+  std::pair<void*, std::size_t> describe_room(ucp_request_param_t& param) noexcept;
+  /// Takes the receive back, unless a message has matched it.
+  void cancel_unmatched() noexcept;
+
+  void take_payload(tag_info found, const std::byte* payload) noexcept override;
+  void fetch_payload(tag_info found, void* rendezvous) noexcept override;
+  void go_without(status why) noexcept override { finish(why); }
 
   tag_query query_;
-  mutable_buffer into_;
-  const iov_list* pieces_;
+  std::span<const mutable_buffer> pieces_;
   ucs_status_ptr_t returned_;
   tag_info info_;
+  std::unique_ptr<iov_list> list_;  // Unless there is exactly one piece.
   bool unposting_ = false;
 };
 
 class tag_recv_op final : public basic_op<tag_recv_op, tag_recv_waiter> {
  public:
   tag_recv_op(const tag_query& query, const mutable_buffer& into) noexcept
-      : from_one_peer_(query.from_one_peer),
-        worker_(query.worker),
-        tag_(query.tag),
-        mask_(query.mask),
-        into_(into) {}
+      : worker_(query.worker), link_(query.link), tag_(query.tag), mask_(query.mask), into_(into) {}
   tag_recv_op(tag_recv_op&& other) noexcept : tag_recv_op(other.query(), other.into_) {}
 
   [[gnu::always_inline]] bool attempt() noexcept {
@@ -105,27 +106,27 @@ class tag_recv_op final : public basic_op<tag_recv_op, tag_recv_waiter> {
     if (code_ != UCS_OK && !settle(returned)) [[unlikely]]
       return false;
     ucp_request_free(returned);
-    note_tag_from(*sender, size_);
+    sender->tag_taken(size_);
     return true;
   }
 
   tag_recv_waiter make_waiter() const noexcept {
-    return {query(), into_, nullptr, posted_ ? returned_ : nullptr};
+    return {query(), {&into_, 1}, posted_ ? returned_ : nullptr};
   }
   [[nodiscard]] tag_info value() const noexcept { return {size_, sender_tag_}; }
   [[nodiscard]] std::ptrdiff_t weight() const noexcept { return transfer_weight(size_); }
 
  private:
-  [[nodiscard]] tag_query query() const noexcept { return {worker_, tag_, mask_, from_one_peer_}; }
+  [[nodiscard]] tag_query query() const noexcept { return {worker_, link_, tag_, mask_}; }
   /// Lingers, and tells whether the receive has then succeeded. If not, leaves the rest to make_waiter().
   bool settle(void* returned) noexcept;
   static void on_received(void* native, ucs_status_t code, const ucp_tag_recv_info_t* found,
                           void* pointer) noexcept;
 
-  bool from_one_peer_;
   bool posted_ = false;
   ucs_status_t code_ = UCS_INPROGRESS;
   polled_worker* worker_;
+  peer_link* link_;
   tag_t tag_;
   tag_t mask_;
   mutable_buffer into_;

@@ -11,7 +11,9 @@
 namespace coucx::detail {
 
 inline constexpr am_id control_am_id = max_am_id + 1;
-inline constexpr am_id first_channel_am_id = control_am_id + 1;
+/// A tagged message to a network worker. Its header is the tag.
+inline constexpr am_id tag_am_id = control_am_id + 1;
+inline constexpr am_id first_channel_am_id = tag_am_id + 1;
 inline constexpr unsigned channel_count = 64;
 inline constexpr am_id am_id_count = first_channel_am_id + channel_count;
 

@@ -20,8 +20,17 @@ struct arrival {
   bool rendezvous;
   ucp_ep_h reply_to;
 
-  /// Whether an `inbound` made from this keeps UCX's descriptor.
-  [[nodiscard]] bool kept() const noexcept { return rendezvous || (keepable && size > 0); }
+  /// Whether an `inbound` made from this keeps UCX's descriptor. A short message is copied instead, since
+  /// over RDMA a descriptor is a whole pinned segment.
+  [[nodiscard]] bool kept() const noexcept {
+    return rendezvous || (keepable && size + header.size() > short_message && size > 0);
+  }
+
+  /// What the handler returns if an `inbound` was made, or if not. A rendezvous's sender gets the latter.
+  [[nodiscard]] ucs_status_t verdict_if_stored() const noexcept { return kept() ? UCS_INPROGRESS : UCS_OK; }
+  [[nodiscard]] ucs_status_t verdict_if_dropped() const noexcept {
+    return rendezvous ? UCS_ERR_NO_MEMORY : UCS_OK;
+  }
 };
 
 /// A received active message, with its header and any copied payload behind it in one block.

@@ -6,6 +6,7 @@
 #include "coucx/core/detail/wire/attachment.hpp"
 #include "coucx/core/detail/wire/sending_link.hpp"
 #include "coucx/core/detail/wire/stream_inbox.hpp"
+#include "coucx/core/detail/wire/tag_inbox.hpp"
 
 namespace coucx::detail {
 
@@ -16,15 +17,13 @@ class peer_link : public sending_link {
   /// Waits until earlier accesses have taken effect, and earlier sends have left.
   virtual task<status> flush() = 0;
 
-  /// Runs inside UCX's handler, and tells whether it has made an inbound.
-  [[gnu::always_inline]] bool receive(const arrival& message) {
+  /// Runs inside UCX's handler, and gives what that must return.
+  [[gnu::always_inline]] ucs_status_t receive(const arrival& message) {
     if (deaf_) [[unlikely]]
-      return false;
-    if (message.id == control_am_id) [[unlikely]] {
-      message.rendezvous ? fail(errc::malformed)
-                         : receive_control(message.header, {message.data, message.size});
-      return false;
-    }
+      return message.verdict_if_dropped();
+    if (message.id == control_am_id || message.id == tag_am_id) [[unlikely]]
+      return receive_reserved({message.id, message.header, message.data, message.size, message.keepable,
+                               message.rendezvous, nullptr});
     // Whatever can throw comes first: a message that holds UCX's descriptor must not be dropped in here.
     if (am_sink* sink = message.id > max_am_id ? sink_for(message.id) : nullptr) {
       sink->on_message(inbound::make(worker->native(), message));
@@ -32,7 +31,7 @@ class peer_link : public sending_link {
       am_queue& into = queue(message.id);
       enqueue(into, inbound::make(worker->native(), message));
     }
-    return true;
+    return message.verdict_if_stored();
   }
   void receive(ref<inbound> message);
 
@@ -40,6 +39,11 @@ class peer_link : public sending_link {
   [[gnu::always_inline]] void consumed(family which, std::int64_t cost) noexcept {
     if (const auto credit = incoming(which).consumed(cost); credit != 0) [[unlikely]]
       return_credit(which, credit);
+  }
+  /// Counts a tagged message that a receive has matched, and returns the sender's credit for it.
+  [[gnu::always_inline]] void tag_taken(std::size_t size) noexcept {
+    count_received(size);
+    consumed(family::tag, message_cost(size));
   }
   /// The most unread data of one family. A coucx peer stays well below it.
   [[nodiscard]] std::int64_t cap() const noexcept {
@@ -82,6 +86,7 @@ class peer_link : public sending_link {
   void discard_inbox() noexcept;
 
   stream_inbox stream{*this};
+  tag_inbox tags{*this};  // Used on a network worker only.
   list<attachment, attachment> attachments;
 
  protected:
@@ -123,6 +128,7 @@ class peer_link : public sending_link {
   am_queue& add_queue(am_id id);
   void queue_stream_piece(const const_buffer& piece) noexcept;
   void return_credit(family which, std::uint64_t credit) noexcept;
+  ucs_status_t receive_reserved(arrival message);
   void receive_control(const_buffer header, const_buffer payload) noexcept;
 
   bool deaf_ = false;

@@ -6,6 +6,7 @@
 #include "coucx/core/detail/ucx/process_hooks.hpp"
 #include "coucx/core/detail/wire/link_table.hpp"
 #include "coucx/core/detail/wire/worker_inbox.hpp"
+#include "coucx/core/detail/wire/worker_profile.hpp"
 
 namespace coucx::detail {
 
@@ -59,12 +60,13 @@ class polled_worker : public am_origin, public source {
   /// The receives that wait on the worker itself.
   void list_waits(std::vector<std::string_view>& names) const;
 
+  const worker_role role;
   worker_inbox inbox{*this};
   wait_list progressed;  // Probes wait here.
 
  protected:
   polled_worker(std::shared_ptr<reactor> driver, std::shared_ptr<context_state> owner,
-                const transport_context& transports, bool for_one_peer);
+                const transport_context& transports, worker_role purpose);
   ~polled_worker() override;
 
   void start_polling() noexcept { poller_ = this; }

@@ -21,6 +21,8 @@ class sending_link : public am_origin {
   /// Null once the connection has been torn down.
   [[nodiscard]] ucp_ep_h native() const noexcept { return native_; }
   [[nodiscard]] std::uint32_t am_flags() const noexcept { return am_flags_; }
+  /// Whether the peer is on a network worker, to which tags go as active messages.
+  [[nodiscard]] bool frames_tags() const noexcept { return frames_tags_; }
   [[nodiscard]] const detail::path& path() const noexcept { return path_; }
   /// Whether both sides have the feature.
   [[nodiscard]] bool supports(feature wanted) const noexcept { return includes(features_, wanted); }
@@ -68,6 +70,7 @@ class sending_link : public am_origin {
 
   ucp_ep_h native_ = nullptr;
   std::uint32_t am_flags_ = UCP_AM_SEND_FLAG_REPLY;
+  bool frames_tags_ = false;
   detail::path path_;
   std::array<flow, family_count> flows_;
 

@@ -8,6 +8,12 @@
 
 namespace coucx::detail {
 
+enum class worker_role : std::uint8_t {
+  one_peer,    // Whatever arrives is from that peer, so UCX can match its tags.
+  many_peers,  // The user's. UCX matches tags from any sender.
+  network,     // The loop's. Each of its connections matches its own tags, which come as active messages.
+};
+
 /// What a worker tells its peers about itself.
 struct worker_profile {
   std::uint64_t id = 0;  // Zero for a plain UCP peer, of which nothing else is known.
@@ -23,6 +29,7 @@ struct worker_profile {
   /// Which of a region's remote keys reaches it through this worker, if any does.
   static constexpr std::uint8_t general_context = 4;
   static constexpr std::uint8_t rdma_context = 8;
+  static constexpr std::uint8_t network = 16;
   [[nodiscard]] bool has(std::uint8_t flag) const noexcept { return (flags & flag) != 0; }
   [[nodiscard]] bool may_share_memory() const noexcept { return has(one_peer | shared_fate); }
 };
