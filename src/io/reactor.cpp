@@ -6,6 +6,7 @@
 
 #include <algorithm>
 #include <array>
+#include <thread>
 
 #include "coucx/base/error.hpp"
 
@@ -30,6 +31,17 @@ thread_local thread_binding binding;
 void change_epoll(const descriptor& epoll, int action, int fd, std::uint32_t events, void* tag) {
   epoll_event event{events, {tag}};
   if (::epoll_ctl(epoll.get(), action, fd, &event) != 0) raise_errno("epoll_ctl");
+}
+
+// UCX's TCP transport wakes us without pause while it waits for a peer to acknowledge a connection. The peer
+// may need this core, or may have stalled.
+void give_way(unsigned vain_wakeups) noexcept {
+  constexpr unsigned eager_retries = 256;
+  if (vain_wakeups <= eager_retries) {
+    ::sched_yield();
+  } else {
+    std::this_thread::sleep_for(100us);
+  }
 }
 
 }  // namespace
@@ -104,6 +116,7 @@ void reactor::bind_if_first() {
 void reactor::shut_down() noexcept {
   mailbox_.close();
   while (!residents_.empty()) delete &residents_.pop_front();
+  while (!services_.empty()) delete &services_.pop_front();
   if (bound == this) {
     bound = nullptr;
     binding.loop.reset();
@@ -125,8 +138,14 @@ void reactor::wake() noexcept {
 
 void reactor::run(const bool& done) {
   const running_guard guard(*this);
+  unsigned sleeps_without_work = 0;
   while (!done) {
-    if (step() || spinner_.go_on(now_) || !prepare_to_sleep()) continue;
+    if (step()) {
+      sleeps_without_work = 0;
+      continue;
+    }
+    if (spinner_.go_on(now_) || !prepare_to_sleep()) continue;
+    if (sleeps_without_work++ > 0) give_way(sleeps_without_work);
     dispatch_events(-1);
     mailbox_.note_awake();
     last_tended_ = now_ = clock::now();

@@ -10,6 +10,7 @@
 #include <cerrno>
 #include <future>
 
+#include "coucx/coro/adapters.hpp"
 #include "coucx/coro/operation.hpp"
 #include "coucx/io/detail/remote_job.hpp"
 
@@ -90,23 +91,29 @@ task<> until_ready(int fd, std::uint32_t events, std::string what) {
   co_await wait_as<readiness_waiter>(fd, events, std::string_view(what));
 }
 
+task<tcp_socket> tcp_socket::connect(socket_address address) {
+  const std::string what = "connect to " + address.to_string();
+  descriptor fd = open_socket(address);
+  int failure = ::connect(fd.get(), address.native_handle(), address.size()) == 0 ? 0 : errno;
+  if (failure == EINPROGRESS) {
+    co_await until_ready(fd.get(), EPOLLOUT, what);
+    socklen_t size = sizeof(failure);
+    ::getsockopt(fd.get(), SOL_SOCKET, SO_ERROR, &failure, &size);
+  }
+  if (failure != 0) throw error({failure, std::system_category()}, what);
+  set_option(fd.get(), IPPROTO_TCP, TCP_NODELAY, 1);
+  co_return tcp_socket(std::move(fd), address);
+}
+
 task<tcp_socket> tcp_socket::connect(std::string host, std::uint16_t port) {
   const auto addresses = co_await resolve(host, port);
-  int failure = EHOSTUNREACH;
+  std::error_code failure(EHOSTUNREACH, std::system_category());
   for (const auto& address : addresses) {
-    descriptor fd = open_socket(address);
-    failure = ::connect(fd.get(), address.native_handle(), address.size()) == 0 ? 0 : errno;
-    if (failure == EINPROGRESS) {
-      co_await until_ready(fd.get(), EPOLLOUT, "connect to " + address.to_string());
-      socklen_t size = sizeof(failure);
-      ::getsockopt(fd.get(), SOL_SOCKET, SO_ERROR, &failure, &size);
-    }
-    if (failure != 0) continue;
-    set_option(fd.get(), IPPROTO_TCP, TCP_NODELAY, 1);
-    co_return tcp_socket(std::move(fd), address);
+    auto connected = co_await as_result(connect(address));
+    if (connected) co_return std::move(*connected);
+    failure = connected.error();
   }
-  throw error({failure, std::system_category()},
-              "connect to " + printable(host) + " port " + std::to_string(port));
+  throw error(failure, "connect to " + printable(host) + " port " + std::to_string(port));
 }
 
 tcp_socket tcp_socket::listen(const std::string& host, std::uint16_t port, bool share_port) {
@@ -116,29 +123,29 @@ tcp_socket tcp_socket::listen(const std::string& host, std::uint16_t port, bool 
   set_option(fd.get(), SOL_SOCKET, SO_REUSEADDR, 1);
   set_option(fd.get(), SOL_SOCKET, SO_REUSEPORT, share_port ? 1 : 0);
   set_option(fd.get(), IPPROTO_TCP, TCP_NODELAY, 1);  // Accepted sockets inherit it.
+  if (::bind(fd.get(), address.native_handle(), address.size()) != 0 || ::listen(fd.get(), SOMAXCONN) != 0)
+    raise_errno(what);
+  tcp_socket listening(std::move(fd), address);
+  listening.address_ = listening.local_address();
+  return listening;
+}
+
+socket_address tcp_socket::local_address() const {
   sockaddr_storage bound{};
   socklen_t size = sizeof(bound);
   auto* generic = reinterpret_cast<sockaddr*>(&bound);
-  if (::bind(fd.get(), address.native_handle(), address.size()) != 0 || ::listen(fd.get(), SOMAXCONN) != 0 ||
-      ::getsockname(fd.get(), generic, &size) != 0) {
-    raise_errno(what);
-  }
-  return {std::move(fd), socket_address(*generic)};
+  if (::getsockname(fd(), generic, &size) != 0) raise_errno("getsockname");
+  return socket_address(*generic);
 }
 
-task<tcp_socket> tcp_socket::accept() {
-  for (;;) {
-    co_await checkpoint();
-    sockaddr_storage peer{};
-    socklen_t size = sizeof(peer);
-    auto* generic = reinterpret_cast<sockaddr*>(&peer);
-    const int accepted = ::accept4(fd(), generic, &size, SOCK_NONBLOCK | SOCK_CLOEXEC);
-    if (accepted >= 0 || (errno != EAGAIN && errno != ECONNABORTED && errno != EINTR)) {
-      descriptor owned(accepted, "accept");
-      co_return tcp_socket(std::move(owned), socket_address(*generic));
-    }
-    co_await until_ready(fd(), EPOLLIN, "accept on " + address_.to_string());
-  }
+std::optional<tcp_socket> tcp_socket::try_accept() const {
+  sockaddr_storage peer{};
+  socklen_t size = sizeof(peer);
+  auto* generic = reinterpret_cast<sockaddr*>(&peer);
+  const int accepted = ::accept4(fd(), generic, &size, SOCK_NONBLOCK | SOCK_CLOEXEC);
+  if (accepted < 0 && (errno == EAGAIN || errno == ECONNABORTED || errno == EINTR)) return std::nullopt;
+  descriptor owned(accepted, "accept");
+  return tcp_socket(std::move(owned), socket_address(*generic));
 }
 
 task<> tcp_socket::read(mutable_buffer into) {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -22,9 +23,11 @@ task<> until_ready(int fd, std::uint32_t events, std::string what);
 class tcp_socket {
  public:
   static task<tcp_socket> connect(std::string host, std::uint16_t port);
+  static task<tcp_socket> connect(socket_address address);
   static tcp_socket listen(const std::string& host, std::uint16_t port, bool share_port);
 
-  task<tcp_socket> accept();
+  /// Gives nothing if no client is waiting.
+  [[nodiscard]] std::optional<tcp_socket> try_accept() const;
   /// Throws errc::peer_lost if the stream ends first.
   task<> read(mutable_buffer into);
   task<> write(const_buffer bytes);
@@ -41,6 +44,7 @@ class tcp_socket {
   [[nodiscard]] int fd() const noexcept { return fd_.get(); }
   /// The other end; for a listening socket, its own.
   [[nodiscard]] const socket_address& address() const noexcept { return address_; }
+  [[nodiscard]] socket_address local_address() const;
 
  private:
   tcp_socket(descriptor fd, const socket_address& address) : fd_(std::move(fd)), address_(address) {}

@@ -1,28 +1,28 @@
 #include "coucx/net/acceptor.hpp"
 
+#include <sys/epoll.h>
+
 #include <deque>
 #include <optional>
 
 #include "coucx/base/log.hpp"
 #include "coucx/io/timer.hpp"
-#include "net/handshake.hpp"
+#include "net/server_handshake.hpp"
 
 namespace coucx {
 namespace detail {
 
 class acceptor_state final : public counted {
-  using step = handshake_message::type;
-
  public:
-  acceptor_state(reactor& loop, worker_source workers, const std::string& host, std::uint16_t port,
-                 acceptor_options options)
+  acceptor_state(worker_source workers, const std::string& host, std::uint16_t port, acceptor_options options)
       : workers_(std::move(workers)),
         options_(std::move(options)),
-        socket_(tcp_socket::listen(host, port, options_.share_port)) {
+        socket_(tcp_socket::listen(host, port, options_.share_port)),
+        turns_(options_.max_handshakes) {
     if (options_.max_handshakes == 0 || options_.backlog == 0) {
       raise(errc::invalid_argument, "making an acceptor (max_handshakes and backlog must be at least 1)");
     }
-    loop.post(start_);  // The loop may be about to move to another thread.
+    workers_.loop().post(start_);  // The loop may be about to move to another thread.
   }
 
   void drop_handle() noexcept {
@@ -30,6 +30,7 @@ class acceptor_state final : public counted {
     tasks_.reset();
     socket_.reset();
     ready_.clear();
+    last_shared_worker_ = {};
     arrived_.notify_all();
   }
 
@@ -47,79 +48,82 @@ class acceptor_state final : public counted {
   [[nodiscard]] const tcp_socket& socket() const { return *socket_; }
 
  private:
-  /// A client that has yet to make its request. It costs only a socket, and gives way to newer ones.
+  /// A client that has yet to make its request.
   struct silent_client : list_hook<> {
     explicit silent_client(const tcp_socket& connected) : socket(connected) {}
     const tcp_socket& socket;
+    const clock::time_point since = clock::now();
   };
 
   void start() { tasks_.emplace().spawn(listen()); }
 
   task<> listen() {
+    const std::string waiting_for = "accept on " + socket_->address().to_string();
     for (;;) {
-      while (ready_.size() >= options_.backlog ||
-             (handshakes_ >= options_.max_handshakes && silent_.empty())) {
-        co_await room_.wait("accept");
+      co_await checkpoint();
+      while (ready_.size() >= options_.backlog) co_await room_.wait("accept");
+      if (!has_room()) {
+        co_await make_room();
+        continue;
       }
-      auto client = co_await as_result(socket_->accept());
+      auto client = caught([this] { return socket_->try_accept(); });
       if (!client) {
         // Typically out of descriptors. The client stays in the kernel's queue meanwhile.
         log(log_level::warning, "accept: " + client.error().message());
-        if (!silent_.empty()) silent_.pop_front().socket.hang_up();
-        co_await sleep_for(std::chrono::milliseconds(50));
-        continue;
+        co_await make_room();
+      } else if (*client) {
+        tasks_->spawn(admit(std::move(**client)));
+      } else {
+        co_await until_ready(socket_->fd(), EPOLLIN, waiting_for);
       }
-      // A burst of real clients is silent for a moment too, while their loop makes workers for the others.
-      if (handshakes_ >= options_.max_handshakes) co_await make_room();
-      tasks_->spawn(admit(std::move(*client)));
     }
+  }
+
+  // With no client in hand we always take one, if only to tell it what has run out.
+  [[nodiscard]] bool has_room() const noexcept {
+    const std::size_t descriptors = 1 + ((clients_ + 1) * server_handshake::descriptors_for_ucx);
+    return clients_ == 0 || (clients_ - std::min(clients_, options_.max_handshakes) < options_.backlog &&
+                             has_free_descriptors(descriptors + descriptor_reservation::margin));
   }
 
   task<> make_room() {
-    constexpr auto patience = std::chrono::milliseconds(500);
-    if (clock::now() - last_request_ < patience) {
-      [[maybe_unused]] const auto freed = co_await with_timeout(patience, as_result(room_.wait("accept")));
-    }
-    if (handshakes_ >= options_.max_handshakes && !silent_.empty()) silent_.pop_front().socket.hang_up();
+    // An honest client is silent for a moment too, while its loop is busy with its other connections.
+    constexpr auto patience = std::chrono::seconds(1);
+    if (!silent_.empty() && clock::now() - silent_.front().since > patience)
+      silent_.pop_front().socket.hang_up();
+    [[maybe_unused]] const auto freed =
+        co_await with_timeout(std::chrono::milliseconds(50), as_result(room_.wait("accept")));
   }
 
-  task<> admit(tcp_socket client) {
-    ++handshakes_;
-    const std::string name = client.address().to_string();
+  task<> admit(tcp_socket socket) {
+    ++clients_;
+    const std::string name = socket.address().to_string();
+    std::optional<server_handshake> client;
     try {
-      auto peer = co_await with_timeout(options_.connection.handshake_timeout, shake_hands(client));
+      client.emplace(workers_, std::move(socket), options_.connection.host_timeout);
+      auto peer = co_await with_timeout(options_.connection.handshake_timeout, shake_hands(*client));
+      if (!peer.state().worker->one_peer()) last_shared_worker_ = ref(peer.state().worker);
       ready_.push_back(std::move(peer));
       arrived_.notify_all();
     } catch (const std::exception& failure) {
       const auto* ours = dynamic_cast<const error*>(&failure);
       log(ours != nullptr && ours->code() == errc::no_resources ? log_level::warning : log_level::info,
           "turned " + name + " away: " + failure.what());
-      send_refusal(client, failure);
+      if (client) client->refuse(failure);
     }
-    --handshakes_;
+    --clients_;
     room_.notify_all();
   }
 
-  task<endpoint> shake_hands(tcp_socket& client) {
-    if (options_.admit && !options_.admit(client.address()))
+  task<endpoint> shake_hands(server_handshake& client) {
+    if (options_.admit && !options_.admit(client.socket().address()))
       raise(errc::refused, "this address is not admitted");
-    client.detect_silence(options_.connection.host_timeout);
-    silent_client silent(client);
+    silent_client silent(client.socket());
     silent_.push_back(silent);
-    const auto request = co_await expect_handshake(client, step::request);
+    const auto request = co_await client.first_request();
     silent.unlink();
-    last_request_ = clock::now();
-    co_await yield();  // Making a worker takes milliseconds; established connections go first.
-
-    const auto local = workers_.get(request.number != 0);
-    const auto ours = local->own_address().serialise();
-    co_await send_handshake(client, step::offer, 0, ours);
-    const auto created = co_await expect_handshake(client, step::created);
-    endpoint peer(local->pairing.endpoint_paired_with(address::parse(created.body), created.number));
-    co_await until_transport_connected(peer.state());
-    co_await send_handshake(client, step::created, 0, {});
-    co_await finish_handshake(peer.state(), client);
-    co_return std::move(peer);
+    const auto turn = co_await turns_.acquire();
+    co_return co_await client.run(request);
   }
 
   worker_source workers_;
@@ -129,8 +133,9 @@ class acceptor_state final : public counted {
   wait_list arrived_;
   wait_list room_;
   list<silent_client> silent_;
-  std::size_t handshakes_ = 0;
-  clock::time_point last_request_;
+  std::size_t clients_ = 0;  // Those that are silent, wait for a turn or have one.
+  semaphore turns_;
+  ref<polled_worker> last_shared_worker_;  // Kept, so that the next client need not wait for a new one.
   member_job<acceptor_state, &acceptor_state::start> start_{*this};
   std::optional<task_group> tasks_;
 };
@@ -139,14 +144,12 @@ class acceptor_state final : public counted {
 
 acceptor::acceptor(event_loop& loop, const context& ucx, const std::string& host, std::uint16_t port,
                    acceptor_options options)
-    : state_(detail::make_ref<detail::acceptor_state>(*loop.state(),
-                                                      detail::worker_source{loop.state(), ucx.state(), {}},
-                                                      host, port, std::move(options))) {}
+    : state_(detail::make_ref<detail::acceptor_state>(detail::worker_source{loop.state(), ucx.state()}, host,
+                                                      port, std::move(options))) {}
 
 acceptor::acceptor(worker& local, const std::string& host, std::uint16_t port, acceptor_options options)
-    : state_(detail::make_ref<detail::acceptor_state>(
-          *local.state().loop, detail::worker_source{{}, {}, detail::ref(&local.state())}, host, port,
-          std::move(options))) {}
+    : state_(detail::make_ref<detail::acceptor_state>(detail::worker_source(local.state()), host, port,
+                                                      std::move(options))) {}
 
 acceptor::acceptor(acceptor&&) noexcept = default;
 acceptor& acceptor::operator=(acceptor&&) noexcept = default;

@@ -1,57 +1,155 @@
 #include "coucx/net/connect.hpp"
 
+#include "core/ucx/resources.hpp"
 #include "coucx/io/timer.hpp"
 #include "net/handshake.hpp"
+#include "net/rail_watch.hpp"
 
 namespace coucx {
+namespace detail {
 namespace {
 
-using namespace detail;
-using step = handshake_message::type;
+class client_handshake final : public handshake {
+  using verdict_type = verdict_message::type;
 
-endpoint answer_offer(const worker_source& workers, const handshake_message& offer,
-                      const tcp_socket& server) try {
-  const address theirs = address::parse(offer.body);
-  const auto local = workers.get(theirs.profile().transport.tcp_receive_segment == wide_tcp_segment);
-  return endpoint(local->pairing.new_endpoint_to(theirs));
-} catch (const std::exception& failure) {
-  send_refusal(server, failure);
-  throw;
-}
+ public:
+  client_handshake(const worker_source& workers, tcp_socket socket, duration host_timeout)
+      : handshake(workers, std::move(socket), host_timeout),
+        request_{workers.routes(), workers.can_be_wide(), false, introduce()} {}
+
+  task<endpoint> run() {
+    for (;;) {
+      co_await send(request_);
+      const auto offer = expect<offer_message>(co_await receive_handshake(socket_));
+      if (!request_.routes.has(offer.way)) fail(errc::malformed);
+      way_ = offer.way;
+      const bool joined = co_await take_offer(offer);
+      if (joined) break;
+      drop_link();
+      worker_ = {};
+    }
+    link_->greet();
+    co_await until_greeted();
+    co_return finish();
+  }
+
+ private:
+  /// If it gives false, `request_` says what to ask for instead.
+  task<bool> take_offer(const offer_message& offer) {
+    if (way_ == route::same_host && !offer.server.host.holds(socket_.fd())) {
+      request_.routes.remove(way_);
+      co_return false;
+    }
+    // A server's worker for one peer is not polled until it has its endpoint. Any other takes our transport
+    // connection first, and then needs to make none of its own, which gets through a translator on our side.
+    const bool we_dial = !offer.worker.profile().has(worker_profile::one_peer);
+    verdict_message answer{verdict_type::ordinal_is_taken, {}};
+    while (answer.verdict == verdict_type::ordinal_is_taken) {
+      if (!make_link(offer)) co_return false;
+      if (we_dial) co_await connect_transport(offer.server.socket);
+      if (link_->state().failed()) co_return could_not_reach(offer);
+      answer = co_await propose(offer);
+    }
+    if (answer.verdict == verdict_type::route_has_failed) {
+      request_.routes.remove(way_);
+      co_return false;
+    }
+    // UCX 1.13 aborts if a peer dies while a set-up message waits for its TCP connection, so both sides are
+    // connected before we greet.
+    if (!we_dial) co_await connect_transport(offer.server.socket);
+    co_await connect_rails(*link_, std::move(answer.rails), host_timeout_);
+    co_return true;
+  }
+
+  bool make_link(const offer_message& offer) try {
+    const worker_profile& theirs = offer.worker.profile();
+    if (!worker_) {
+      const bool wide = theirs.transport.tcp_receive_segment == wide_tcp_segment;
+      worker_ = workers_.get({way_, way_ == route::tcp ? interface() : "", wide, theirs.id});
+    }
+    if (worker_->profile().id == theirs.id)
+      fail(errc::invalid_argument, "a worker cannot be both the client and the server");
+    const descriptor_reservation for_ucx(1, "connecting");
+    link_ = worker_->pairing.propose(offer.worker, way_ == route::same_host);
+    return link_is_proposed_ = true;
+  } catch (const error& failure) {
+    const std::string translation = translation_of(offer.server.socket);
+    if (failure.code() == std::errc::host_unreachable && !translation.empty())
+      fail(status::from_value(UCS_ERR_UNREACHABLE), translation);
+    if (failure.code() == errc::incompatible || failure.code() == errc::invalid_argument) throw;
+    return fall_back(failure);
+  }
+
+  bool could_not_reach(const offer_message& offer) {
+    // The server's worker may have stopped listening, in which case it can offer another.
+    if (way_ == route::tcp && !std::exchange(request_.last_offer_was_deaf, true)) return false;
+    const std::string translation = translation_of(offer.server.socket);
+    const std::string hint =
+        "UCX could not connect to the peer's worker; see UCX_NET_DEVICES and UCX_TCP_PORT_RANGE";
+    return fall_back(error(status::from_value(UCS_ERR_UNREACHABLE).code(),
+                           "handshake with " + socket_.address().to_string() + " (" +
+                               (translation.empty() ? hint : translation) + ')'));
+  }
+
+  /// Leaves the present route out from now on, or throws `reason` if that leaves none.
+  bool fall_back(const error& reason) {
+    request_.routes.remove(way_);
+    if (way_ == route::tcp || request_.routes.bits == 0) throw reason;
+    note_fallback(way_, reason);
+    return false;
+  }
+
+  task<verdict_message> propose(const offer_message& offer) {
+    pairing_table& pairing = worker_->pairing;
+    const proposal_message proposal{link_->ordinal, pairing.withdrawn(offer.worker), worker_->own_address()};
+    co_await send(proposal);
+    auto answer = expect<verdict_message>(co_await receive_handshake(socket_));
+    if (answer.verdict == verdict_type::route_has_failed) co_return answer;
+    if (answer.verdict == verdict_type::joined && link_->claimed()) fail(errc::malformed);
+    // The server has now made every endpoint up to ours, and ended those of them that we have withdrawn.
+    const auto heard = std::ranges::lower_bound(proposal.withdrawn, proposal.ordinal);
+    pairing.forget_withdrawn(offer.worker, {proposal.withdrawn.begin(), heard});
+    link_is_proposed_ = false;
+    if (answer.verdict == verdict_type::joined) {
+      pairing.confirm(*link_);
+    } else {
+      pairing.concede(*std::exchange(link_, {}));
+    }
+    co_return answer;
+  }
+
+  request_message request_;
+};
 
 task<endpoint> shake_hands(worker_source workers, std::string host, std::uint16_t port,
                            duration host_timeout) {
   auto socket = co_await tcp_socket::connect(std::move(host), port);
-  socket.detect_silence(host_timeout);
-  co_await send_handshake(socket, step::request, workers.can_be_wide() ? 1 : 0, {});
-  const auto offer = co_await expect_handshake(socket, step::offer);
-
-  endpoint peer = answer_offer(workers, offer, socket);
-  const auto ours = peer.state().parent().own_address().serialise();
-  co_await send_handshake(socket, step::created, peer.state().ordinal, ours);
-  co_await until_transport_connected(peer.state());
-  co_await expect_handshake(socket, step::created);
-  peer.state().greet();
-  co_await finish_handshake(peer.state(), socket);
-  co_return std::move(peer);
+  client_handshake client(workers, std::move(socket), host_timeout);
+  try {
+    co_return co_await client.run();
+  } catch (const std::exception& failure) {
+    client.refuse(failure);
+    throw;
+  }
 }
 
 task<endpoint> connect_through(worker_source workers, std::string host, std::uint16_t port,
                                connect_options options) {
-  auto handshake = with_timeout(options.handshake_timeout,
-                                shake_hands(std::move(workers), std::move(host), port, options.host_timeout));
-  co_return co_await handshake;
+  auto limited = with_timeout(options.handshake_timeout,
+                              shake_hands(std::move(workers), std::move(host), port, options.host_timeout));
+  co_return co_await limited;
 }
 
 }  // namespace
+}  // namespace detail
 
 task<endpoint> connect(event_loop& loop, const context& ucx, std::string host, std::uint16_t port,
                        connect_options options) {
-  return connect_through({loop.state(), ucx.state(), {}}, std::move(host), port, options);
+  return detail::connect_through({loop.state(), ucx.state()}, std::move(host), port, options);
 }
 
 task<endpoint> connect(worker& local, std::string host, std::uint16_t port, connect_options options) {
-  return connect_through({{}, {}, ref(&local.state())}, std::move(host), port, options);
+  return detail::connect_through(detail::worker_source(local.state()), std::move(host), port, options);
 }
 
 }  // namespace coucx

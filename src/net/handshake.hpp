@@ -1,58 +1,73 @@
 #pragma once
 
-#include <string>
-#include <vector>
+#include <optional>
 
-#include "core/connection/worker_state.hpp"
-#include "coucx/core/detail/connection/connection.hpp"
-#include "coucx/core/detail/wire/sealed.hpp"
-#include "io/tcp_socket.hpp"
+#include "core/connection/worker_source.hpp"
+#include "coucx/core/endpoint.hpp"
+#include "net/handshake_messages.hpp"
 
 namespace coucx::detail {
 
-/// One message on the bootstrap socket. A handshake is four:
-///
-///     client: request  whether its worker can have wide TCP segments
-///     server: offer    its worker's address, which tells the segments that it has chosen
-///     client: created  its worker's address, and the ordinal of the endpoint that it has made
-///     server: created
-///
-/// Either may send `refusal` instead, with the reason. Then the endpoints greet each other through UCX.
-struct handshake_message {
-  enum class type : std::uint8_t { request, offer, created, refusal };
+/// What the two sides of a handshake have in common: the socket, and the worker and endpoint made so far.
+/// handshake_messages.hpp describes the exchange. If it is destroyed unfinished, it takes leave of the peer.
+class handshake {
+ public:
+  handshake(const handshake&) = delete;
+  handshake& operator=(const handshake&) = delete;
 
-  type kind = type::request;
-  std::uint64_t number = 0;     // The flag, the ordinal, or the errc of a refusal.
-  std::vector<std::byte> body;  // The serialised address, or the text of a refusal.
+  [[nodiscard]] const tcp_socket& socket() const noexcept { return socket_; }
+  /// Tells the peer why we are giving up.
+  void refuse(const std::exception& reason) const { send_refusal(socket_, reason); }
 
-  [[nodiscard]] std::vector<std::byte> serialise() const;
-  [[nodiscard]] static handshake_message parse(const_buffer bytes);
-};
+ protected:
+  handshake(const worker_source& workers, tcp_socket socket, duration host_timeout);
+  ~handshake();
 
-task<> send_handshake(tcp_socket& socket, handshake_message::type kind, std::uint64_t number,
-                      const_buffer body);
-/// Tells the peer why we are giving up, if it is still there to hear.
-void send_refusal(const tcp_socket& socket, const std::exception& reason);
-/// Throws the peer's reason if it has refused.
-task<handshake_message> expect_handshake(tcp_socket& socket, handshake_message::type kind);
-/// Both sides wait for this before the client greets. UCX 1.13 aborts if a peer dies while one of its own
-/// set-up messages is still waiting for the TCP connection.
-task<> until_transport_connected(connection& endpoint);
-/// Makes the socket the endpoint's peer_monitor, and waits for the peer's greeting.
-task<> finish_handshake(connection& endpoint, tcp_socket& socket);
-
-/// Where a connection's worker comes from: the given one, or else a new one for that peer alone.
-struct worker_source {
-  std::shared_ptr<reactor> loop;
-  std::shared_ptr<context_state> context;
-  ref<worker_state> given;
-
-  [[nodiscard]] bool can_be_wide() const noexcept { return false; }
-  [[nodiscard]] ref<worker_state> get(bool /*wide*/) const {
-    return given ? given
-                 : make_ref<worker_state>(loop, context, context->transports.get({context_kind::one_peer}),
-                                          worker_role::one_peer);
+  template <class Message>
+  task<> send(Message message) {
+    return write(handshake_message{std::move(message)}.serialise());
   }
+  template <class Message>
+  [[nodiscard]] Message expect(handshake_message received) const {
+    if (!std::holds_alternative<Message>(received.body)) fail(errc::malformed);
+    return std::get<Message>(std::move(received.body));
+  }
+  [[noreturn]] void fail(status why, const std::string& detail = {}) const;
+
+  [[nodiscard]] introduction introduce() const { return {host_proof::of(socket_.fd()), own_end_}; }
+  [[nodiscard]] std::string interface() const {
+    return interface_between(own_end_, ip_endpoint::of(socket_.address()));
+  }
+  /// Logs that `way` has failed, and that the next is tried.
+  void note_fallback(route way, const std::exception& reason) const;
+
+  /// Waits until UCX has connected `link_`, or failed to. Meanwhile the peer may only give up.
+  /// `dialled` is how the peer sees its own end, if it is we who must reach it.
+  task<> connect_transport(std::optional<ip_endpoint> dialled);
+  /// What to tell the user if the peer is behind a translator; otherwise empty.
+  [[nodiscard]] std::string translation_of(const ip_endpoint& peers_view) const;
+  /// Hands the socket to the connection, and waits for the peer's greeting.
+  task<> until_greeted();
+  [[nodiscard]] endpoint finish() noexcept;
+  /// Ends `link_`, if we have one.
+  void drop_link() noexcept;
+
+  const worker_source& workers_;
+  tcp_socket socket_;
+  const duration host_timeout_;
+  route way_ = route::tcp;
+  ref<worker_state> worker_;
+  ref<connection> link_;
+  bool link_is_proposed_ = false;  // See pairing_table.
+
+ private:
+  task<> write(std::vector<std::byte> bytes) { co_await socket_.write(bytes); }
+  task<> until_peer_gives_up();
+  task<> until_found_unreachable(std::optional<ip_endpoint> dialled);
+  /// Gives `link_` up, and gives it back if it is ours to end.
+  [[nodiscard]] ref<connection> take_link() noexcept;
+
+  const ip_endpoint own_end_;
 };
 
 }  // namespace coucx::detail

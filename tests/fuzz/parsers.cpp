@@ -5,6 +5,7 @@
 #include <coucx/msg/detail/frame.hpp>
 #include <cstdlib>
 #include "core/rma/server.hpp"
+#include "coucx/core/detail/wire/sealed.hpp"
 #include "net/handshake.hpp"
 
 namespace fuzz {

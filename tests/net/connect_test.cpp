@@ -2,6 +2,7 @@
 
 #include "net/handshake.hpp"
 
+#include "coucx/core/detail/wire/sealed.hpp"
 #include "harness.hpp"
 
 namespace coucx::testing {
@@ -74,7 +75,7 @@ TRANSPORT_TEST(connections, stalled_vanished_and_rude_clients_delay_nobody) {
   for (const auto& [text, code] : rubbish) {
     auto rude = co_await tcp_socket::connect("127.0.0.1", entrance.port());
     co_await rude.write(text);
-    EXPECT_FAILS(code, detail::expect_handshake(rude, detail::handshake_message::type::offer));
+    EXPECT_FAILS(code, detail::receive_handshake(rude));
   }
   auto [a, b] = co_await when_all(connect(loop, ucx, "127.0.0.1", entrance.port()), entrance.accept());
   co_await exercise(ucx, nullptr, a, b);
@@ -85,7 +86,7 @@ TRANSPORT_TEST(connections, a_slow_handshake_is_cut_off_and_a_client_can_be_refu
   options.connection.handshake_timeout = 20ms;
   acceptor hasty(loop, ucx, "127.0.0.1", 0, options);
   auto slow = co_await tcp_socket::connect("127.0.0.1", hasty.port());
-  EXPECT_FAILS(errc::refused, detail::expect_handshake(slow, detail::handshake_message::type::offer));
+  EXPECT_FAILS(errc::refused, detail::receive_handshake(slow));
 
   options.admit = [](const socket_address& client) { return client.host() != "127.0.0.1"; };
   acceptor picky(loop, ucx, "127.0.0.1", 0, options);
@@ -96,11 +97,11 @@ TRANSPORT_TEST(connections, incompatible_peers_are_told_why) {
   const context fated(config_for(GetParam()), {.shared_fate = true});
   EXPECT_FAILS(errc::incompatible, connect(loop, fated, "127.0.0.1", door.port()));
   const context deeper(std::move(config().modify("MM_FIFO_SIZE", "512")));
-  EXPECT_FAILS(errc::incompatible, connect(loop, deeper, "127.0.0.1", door.port()));
+  if (over_shm()) EXPECT_FAILS(errc::incompatible, connect(loop, deeper, "127.0.0.1", door.port()));
 
   worker local(loop, ucx);
   auto profile = local.address().profile();
-  profile.ucx_minor = 99;
+  profile.ucx_major = 99;
   const auto native = local.address();
   const auto other = address::parse(detail::wire_writer(detail::magic::address)
                                         .put(profile)
@@ -109,10 +110,10 @@ TRANSPORT_TEST(connections, incompatible_peers_are_told_why) {
                                         .seal());
   const auto [code, text] = thrown_by([&] { endpoint(local, other); });
   EXPECT_EQ(code, errc::incompatible);
-  EXPECT_NE(text.find("99 in the peer"), std::string::npos) << text;
+  EXPECT_NE(text.find("and 99."), std::string::npos) << text;
 }
 
-TRANSPORT_TEST(connections, segments_are_wide_only_if_both_sides_can_have_them) {
+TCP_TEST(connections, segments_are_wide_only_if_both_sides_can_have_them) {
   const context eager(std::move(config_for(GetParam()).modify("RNDV_THRESH", "1m")));
   worker shared(loop, ucx);
   acceptor shared_door(shared, "127.0.0.1", 0);
@@ -233,7 +234,7 @@ TRANSPORT_TEST(connections, concurrent_ones_between_shared_workers_pair_correctl
 
 task<> reject_one(listener& entrance) {
   auto request = co_await entrance.next_request();
-  EXPECT_EQ(request.client_address().host(), "127.0.0.1");
+  EXPECT_EQ(request.client_address().host(), listener_host());
   request.reject();
 }
 
@@ -242,15 +243,16 @@ TRANSPORT_TEST(connections, the_native_listener_accepts_and_rejects) {
   worker server(loop, ucx);
   std::uint16_t port = 0;
   {
-    listener entrance(server, "127.0.0.1", 0);
+    listener entrance(server, listener_host(), 0);
     port = entrance.port();
     EXPECT_FAILS(errc::refused,
-                 when_all(connect_to_listener(client, "127.0.0.1", port), reject_one(entrance)));
-    auto [a, b] = co_await when_all(connect_to_listener(client, "localhost", port), entrance.accept());
+                 when_all(connect_to_listener(client, listener_host(), port), reject_one(entrance)));
+    const std::string name = rdma_port().empty() ? "localhost" : listener_host();
+    auto [a, b] = co_await when_all(connect_to_listener(client, name, port), entrance.accept());
     EXPECT_EQ(transport_of(a), network());
     co_await exercise(ucx, &server, a, b);
   }
-  EXPECT_FAILS(errc::refused, connect_to_listener(client, "127.0.0.1", port));
+  EXPECT_FAILS(errc::refused, connect_to_listener(client, listener_host(), port));
 }
 
 }  // namespace

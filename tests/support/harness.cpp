@@ -1,7 +1,10 @@
 #include "harness.hpp"
 
+#include <fstream>
 #include <iostream>
 #include <map>
+
+#include "io/ip_endpoint.hpp"
 
 namespace coucx::testing {
 namespace {
@@ -40,6 +43,7 @@ config config_for(std::string_view transport) {
   config settings;
   if (transport == "tcp") settings.modify("TLS", "tcp");
   if (transport == "rdma") settings.modify("TLS", "rc,ud").modify("NET_DEVICES", rdma_port());
+  if (transport == "cards") settings.modify("NET_DEVICES", "lo," + rdma_port());
   return settings;
 }
 
@@ -51,6 +55,19 @@ std::string rdma_port() {
 std::vector<std::string> transports_under_test() {
   if (rdma_port().empty()) return {"shm", "tcp"};
   return {"shm", "tcp", "rdma"};
+}
+
+std::string listener_host() {
+  const std::string port = rdma_port();
+  if (port.empty()) return "127.0.0.1";
+  const std::size_t colon = port.find(':');
+  std::string interface;
+  std::ifstream("/sys/class/infiniband/" + port.substr(0, colon) + "/ports/" + port.substr(colon + 1) +
+                "/gid_attrs/ndevs/0") >>
+      interface;
+  const auto address = detail::first_address_of(interface);
+  if (!address) throw std::runtime_error("the interface of " + port + " has no address");
+  return address->to_socket_address().host();
 }
 
 std::string transport_of(const endpoint& peer) {

@@ -23,11 +23,14 @@ inline constexpr std::size_t mib = 1 << 20;
 bytes pattern(std::size_t size, std::uint64_t seed = 0);
 bool same(const_buffer left, const_buffer right);
 
-/// "shm" leaves the choice to coucx's defaults; "tcp" and "rdma" rule the others out.
+/// "shm" leaves the choice to coucx's defaults; "tcp" and "rdma" rule the others out. "cards" is like "shm",
+/// but lets UCX see the RDMA port too.
 config config_for(std::string_view transport);
 /// The port that `COUCX_TEST_RDMA` names, such as "rxe0:1". Without one, nothing runs over RDMA.
 std::string rdma_port();
 std::vector<std::string> transports_under_test();
+/// Where a native listener goes: on that port's address if there is one, since rdmacm needs it.
+std::string listener_host();
 /// Which of those carries the messages of `peer`; or else UCX's name for what does.
 std::string transport_of(const endpoint& peer);
 
@@ -81,7 +84,7 @@ class transport_test : public loop_test, public ::testing::WithParamInterface<st
   /// What a connection uses that may not use shared memory.
   [[nodiscard]] static std::string network() { return over_rdma() ? "rdma" : "tcp"; }
 
-  /// Both ends in this process, each on its own worker.
+  /// Both ends in this process.
   task<endpoint_pair> connected() { return connected(ucx, ucx); }
   task<endpoint_pair> connected(const context& of_a, const context& of_b);
   /// Starts a process in `role`, which connects to `door`.
@@ -122,6 +125,22 @@ bool add_program(std::string_view name, int (*body)(std::string_view transport, 
 
 #define COUCX_TRANSPORT_TEST(fixture, name) \
   OVER_EACH_TRANSPORT(fixture);             \
+  TEST_P(fixture, name)
+
+/// Like TRANSPORT_TEST, for what concerns only one transport.
+#define TCP_TEST(suite, name) COUCX_TEST_OF(COUCX_TCP_TEST, suite, name)
+#define SHM_TEST(suite, name) COUCX_TEST_OF(COUCX_SHM_TEST, suite, name)
+
+#define ONLY_OVER(transport, fixture)                               \
+  INSTANTIATE_TEST_SUITE_P(, fixture, ::testing::Values(transport), \
+                           [](const auto& each) { return each.param; })
+
+#define COUCX_TCP_TEST(fixture, name) \
+  ONLY_OVER("tcp", fixture);          \
+  TEST_P(fixture, name)
+
+#define COUCX_SHM_TEST(fixture, name) \
+  ONLY_OVER("shm", fixture);          \
   TEST_P(fixture, name)
 
 #define ROLE(name)                                                                              \

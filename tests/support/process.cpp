@@ -1,5 +1,6 @@
 #include "process.hpp"
 
+#include <malloc.h>
 #include <sys/prctl.h>
 #include <sys/resource.h>
 #include <sys/wait.h>
@@ -15,6 +16,16 @@ namespace {
 
 std::size_t entries_in(const char* directory) {
   return static_cast<std::size_t>(std::distance(std::filesystem::directory_iterator(directory), {}));
+}
+
+/// Finds a line such as "Pss: 12 kB".
+std::size_t bytes_in(const char* file, std::string_view label) {
+  std::ifstream text(file);
+  std::size_t kibibytes = 0;
+  for (std::string word; text >> word && word != label;) {
+  }
+  text >> kibibytes;
+  return kibibytes << 10;
 }
 
 }  // namespace
@@ -66,13 +77,15 @@ std::size_t open_descriptors() { return entries_in("/proc/self/fd"); }
 
 std::size_t files_in_dev_shm() { return entries_in("/dev/shm"); }
 
-std::size_t resident_bytes() {
-  std::ifstream rollup("/proc/self/smaps_rollup");
-  std::size_t kibibytes = 0;
-  for (std::string word; rollup >> word && word != "Pss:";) {
-  }
-  rollup >> kibibytes;
-  return kibibytes << 10;
+std::size_t resident_bytes() { return bytes_in("/proc/self/smaps_rollup", "Pss:"); }
+
+std::size_t pinned_bytes() { return bytes_in("/proc/self/status", "VmPin:"); }
+
+std::size_t heap_bytes() {
+  const auto info = ::mallinfo2();
+  const std::size_t room = detail::this_recycler.room;
+  const std::size_t cached = room == 0 ? 0 : detail::recycler::capacity - room;
+  return sanitized ? 1 : info.uordblks + info.hblkhd - cached;
 }
 
 std::chrono::microseconds cpu_time() {

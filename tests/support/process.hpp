@@ -33,6 +33,10 @@ std::string own_path();
 std::size_t open_descriptors();
 /// Memory in RAM, counting a share of what is mapped more than once.
 std::size_t resident_bytes();
+/// What the kernel has locked for cards.
+std::size_t pinned_bytes();
+/// Without what the recycler has cached. A sanitizer's heap shows as 1.
+std::size_t heap_bytes();
 std::size_t files_in_dev_shm();
 std::chrono::microseconds cpu_time();
 void raise_descriptor_limit();

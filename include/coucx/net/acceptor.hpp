@@ -16,10 +16,10 @@ class acceptor_state;
 struct acceptor_options {
   /// Time limits for each client.
   connect_options connection{};
-  /// The most clients that may be in their handshake at once. One more displaces the one that has been
-  /// silent for longest, or waits if none is silent.
+  /// The most clients that may be in their handshake at once. Further ones wait for their turn.
   std::size_t max_handshakes = 256;
-  /// The most connections that may wait for accept(). Further clients wait in the kernel's queue.
+  /// The most connections that may wait for accept(), and the most clients that may wait for their handshake.
+  /// Further ones wait in the kernel's queue, and displace any that have been silent for over a second.
   std::size_t backlog = 1024;
   /// Called with each client's address before anything is read from it. False refuses the client.
   std::function<bool(const socket_address&)> admit{};
@@ -36,7 +36,7 @@ struct acceptor_options {
 /// @ingroup connections
 class acceptor {
  public:
-  /// Listens on `host` and `port`, giving each connection a worker of its own. Port 0 picks a free one.
+  /// Listens on `host` and `port`. Connections are as from connect() with a context. Port 0 picks a free one.
   /// A host name is looked up at once, blocking. Use "0.0.0.0" or "::" for every interface.
   acceptor(event_loop& loop, const context& ucx, const std::string& host, std::uint16_t port,
            acceptor_options options = {});

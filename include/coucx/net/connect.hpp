@@ -15,8 +15,8 @@ struct connect_options {
   duration host_timeout = std::chrono::seconds(10);
 };
 
-/// Connects to an acceptor, on a worker of its own. This is the safe and fast default: shared memory on
-/// one host, and a peer's death or stall harms no other connection.
+/// Connects to an acceptor. This is the safe and fast default: it takes the first of shared memory, RDMA and
+/// TCP that works between the two, and a peer's death or stall harms no other connection.
 ///
 /// `host` is a name or an IPv4 or IPv6 address. A closed port or a refusal fails with a code equal to
 /// `std::errc::connection_refused`. Cancelling it is harmless.

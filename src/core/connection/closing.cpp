@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "core/connection/parting.hpp"
 #include "core/connection/peer_monitor.hpp"
 #include "core/connection/worker_state.hpp"
 #include "core/rma/served_path.hpp"
@@ -66,6 +67,12 @@ void connection::drop_handle() noexcept {
   discard_inbox();
 }
 
+descriptor connection::detach_socket() noexcept {
+  socket_detached_ = true;
+  const auto monitor = std::move(monitor_);
+  return monitor ? monitor->release_socket() : descriptor();
+}
+
 void connection::settle() {
   const ref self(this);
   tear_down();
@@ -80,6 +87,8 @@ void connection::tear_down() noexcept {
   if (std::exchange(stage_, life_stage::ended) == life_stage::ended || native_ == nullptr) return;
   stop_receiving();
   const bool ours = !context->origin.inherited();
+  // A set-up message of UCX's that found the endpoint gone would make a stray one.
+  if (ours && last_live_stage_ < life_stage::open) worker->drain();
   if (ours) worker->digest();
   worker->remove(*this);
   if (ours) say_goodbye();
@@ -96,13 +105,14 @@ void connection::tear_down() noexcept {
   changed.notify_all();
 
   if (monitor_ && ours && worker->one_peer() && path_.same_host)
-    peer_monitor::outlast(std::move(monitor_), ref<requester>(worker));
+    outlast_peer(monitor_->release_socket(), ref<requester>(worker));
   monitor_.reset();
   if (state_ == errc::peer_lost) remove_orphaned_segments(*ucp);
 }
 
 void connection::say_goodbye() noexcept {
-  if (!speaks_coucx) return;
+  // A first message would start UCX's wire-up, which version 1.13 cannot break off without aborting.
+  if (!speaks_coucx || last_live_stage_ == life_stage::created || socket_detached_) return;
   const bool peer_has_closed = inbox_readable_;
   if (monitor_ && monitor_->can_confirm()) {
     if (peer_has_closed) monitor_->confirm_close();

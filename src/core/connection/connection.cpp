@@ -74,11 +74,18 @@ void connection::on_hello(const hello_frame& hello) noexcept {
   changed.notify_all();
 }
 
+task<> connection::connect_transport() {
+  if (state_.failed()) co_return;
+  auto flush = std::make_unique<owned_send>();
+  ucp_request_param_t param;
+  flush->prepare(param);
+  void* returned = ucp_ep_flush_nbx(native_, &param);
+  flush.release()->track(*this, returned);
+  while (state_.ok() && !transfers.empty()) co_await changed.wait("connect");
+}
+
 task<> connection::until_connected() {
-  if (!speaks_coucx) {
-    const status flushed = co_await flush_native();
-    if (flushed.failed()) raise(flushed, "connect", label_);
-  }
+  if (!speaks_coucx) co_await connect_transport();
   while (speaks_coucx && state_.ok() && (stage_ < life_stage::open || transfers.unsent_control > 0))
     co_await changed.wait("connect");
   if (state_.failed() && last_live_stage_ < life_stage::open) raise(state_, "connect", label_);

@@ -14,7 +14,7 @@ constexpr char confirmation = 'C';
 }  // namespace
 
 peer_monitor::peer_monitor(reactor& loop, descriptor fd, bool is_socket, job& on_gone)
-    : loop_(loop), fd_(std::move(fd)), is_socket_(is_socket), on_gone_(&on_gone) {
+    : loop_(loop), fd_(std::move(fd)), is_socket_(is_socket), on_gone_(on_gone) {
   watch(loop_, fd_.get(), EPOLLIN);
 }
 
@@ -51,21 +51,14 @@ void peer_monitor::run() {
   read();
   if (is_socket_ && !peer_gone_) {
     watch(loop_, fd_.get(), EPOLLIN);
-  } else if (on_gone_ != nullptr) {
-    loop_.post(*on_gone_);
   } else {
-    delete this;
+    loop_.post(on_gone_);
   }
 }
 
-void peer_monitor::outlast(std::unique_ptr<peer_monitor> line, ref<requester> worker) noexcept {
-  line->read();
-  if (!line->is_socket_ || line->peer_gone_) return;
-  ::shutdown(line->fd_.get(), SHUT_WR);
-  line->on_gone_ = nullptr;
-  line->worker_ = std::move(worker);
-  reactor& loop = line->loop_;
-  loop.adopt(std::move(line));
+descriptor peer_monitor::release_socket() noexcept {
+  unwatch();
+  return is_socket_ ? std::move(fd_) : descriptor();
 }
 
 }  // namespace coucx::detail

@@ -3,8 +3,8 @@
 #include <memory>
 
 #include "coucx/core/detail/memory/process_id.hpp"
-#include "coucx/core/detail/wire/requester.hpp"
 #include "coucx/io/detail/descriptor.hpp"
+#include "coucx/io/detail/reactor.hpp"
 
 namespace coucx::detail {
 
@@ -13,7 +13,7 @@ namespace coucx::detail {
 /// It watches the bootstrap socket, or the peer's process. The only thing ever written to the socket
 /// after the handshake is one byte that confirms a close: unlike a message, it cannot be lost in a
 /// full queue when the confirming side exits.
-class peer_monitor final : public resident, watcher, job {
+class peer_monitor final : watcher, job {
  public:
   /// `on_gone` is posted when the peer has gone or has confirmed a close.
   [[nodiscard]] static std::unique_ptr<peer_monitor> over_socket(reactor& loop, descriptor socket,
@@ -27,11 +27,8 @@ class peer_monitor final : public resident, watcher, job {
   void confirm_close() noexcept;
   [[nodiscard]] bool can_confirm() const noexcept { return is_socket_; }
 
-  /// Tells the peer that we are gone, and keeps `worker` until the peer has noticed.
-  ///
-  /// UCX maps our shared-memory queues lazily, by descriptor number. If the worker went at once, a peer
-  /// that is slow or stopped could later write through a number that another connection has reused.
-  static void outlast(std::unique_ptr<peer_monitor> line, ref<requester> worker) noexcept;
+  /// Stops watching, and gives the socket if there is one.
+  [[nodiscard]] descriptor release_socket() noexcept;
 
  private:
   peer_monitor(reactor& loop, descriptor fd, bool is_socket, job& on_gone);
@@ -44,8 +41,7 @@ class peer_monitor final : public resident, watcher, job {
   bool is_socket_;
   bool peer_gone_ = false;
   bool confirmed_ = false;
-  job* on_gone_;
-  ref<requester> worker_;
+  job& on_gone_;
 };
 
 }  // namespace coucx::detail

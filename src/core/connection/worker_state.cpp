@@ -69,7 +69,7 @@ void worker_state::meet(const arrival& message) noexcept try {
     return;
   const auto frame = parse_control(message.header, message.size);
   if (const auto* hello = frame ? std::get_if<hello_frame>(&*frame) : nullptr)
-    pairing.make_endpoints_up_to(address::parse({message.data, message.size}), hello->ordinal);
+    pairing.meet(address::parse({message.data, message.size}), hello->ordinal);
 } catch (const std::exception& failure) {
   log(log_level::warning, failure.what());
 }

@@ -8,7 +8,7 @@ namespace coucx::detail {
 
 /// What is behind a worker: a polled_worker that has an address, makes connections, and ends them with
 /// itself.
-class worker_state final : public polled_worker {
+class worker_state final : public polled_worker, public list_hook<worker_state> {
  public:
   worker_state(std::shared_ptr<reactor> driver, std::shared_ptr<context_state> owner,
                const transport_context& transports, worker_role role);

@@ -69,9 +69,10 @@ const_buffer wire_reader::take(std::size_t size) {
   return std::exchange(rest_, rest_.slice(size, rest_.size() - size)).slice(0, size);
 }
 
-std::vector<std::byte> wire_reader::get_bytes() {
-  const const_buffer bytes = take(get<std::uint32_t>());
-  return {bytes.data(), bytes.data() + bytes.size()};
+const_buffer wire_reader::take_list(std::size_t element_size) {
+  const auto size = get<std::uint32_t>();
+  if (size % element_size != 0) reject(kind_, "a field is invalid");
+  return take(size);
 }
 
 void wire_reader::finish(bool valid) const {

@@ -7,6 +7,7 @@
 #include <string>
 #include <vector>
 
+#include "coucx/base/error.hpp"
 #include "coucx/coro/detail/scheduler.hpp"
 #include "coucx/io/detail/descriptor.hpp"
 #include "coucx/io/detail/mailbox.hpp"
@@ -141,6 +142,17 @@ class reactor final : public scheduler, public std::enable_shared_from_this<reac
 
   /// Takes ownership of `item`.
   void adopt(std::unique_ptr<resident> item) noexcept;
+  /// This loop's one `Service`, a resident that is made on first use.
+  template <std::derived_from<resident> Service>
+  [[nodiscard]] Service& service() {
+    for (resident& each : services_) {
+      if (auto* found = dynamic_cast<Service*>(&each)) return *found;
+    }
+    if (mailbox_.closed()) raise(errc::invalid_handle, "using an event_loop that has been destroyed");
+    auto* made = new Service;
+    services_.push_back(*made);
+    return *made;
+  }
   /// Thread-safe.
   void send(std::unique_ptr<mail> item);
   [[nodiscard]] std::vector<std::string> describe() const;
@@ -170,6 +182,7 @@ class reactor final : public scheduler, public std::enable_shared_from_this<reac
   source* awaited_ = nullptr;  // The one that was activated last.
   list<watcher, watcher> watchers_;
   list<resident, resident> residents_;
+  list<resident, resident> services_;
 
   clock::time_point now_;
   clock::time_point last_tended_;

@@ -25,10 +25,13 @@ class connection final : public peer_link {
   void open(ucp_ep_params_t& params);
   /// Gives it an owner other than its worker, which it keeps alive from then on.
   void claim() noexcept;
-  /// Waits until UCX has connected its transports, and sent all that it holds.
-  task<status> flush_native();
+  [[nodiscard]] bool claimed() const noexcept { return static_cast<bool>(worker_pin_); }
+  /// Waits until UCX has connected its transports, or failed to. Cancelling it is harmless.
+  task<> connect_transport();
   /// Watches the peer through the bootstrap socket from now on.
   void attach_socket(descriptor socket, std::string peer_name);
+  /// Takes it back. Telling the peer of our end is then the caller's job.
+  [[nodiscard]] descriptor detach_socket() noexcept;
   /// Sends our first message to a coucx peer, once. Receiving the peer's does so too.
   void greet() noexcept;
   /// Throws if the peer does not answer our greeting. For a plain peer, flushes instead.
@@ -60,11 +63,13 @@ class connection final : public peer_link {
   void settle();
   void say_goodbye() noexcept;
   void close_native() noexcept;
+  task<status> flush_native();
   task<status> take_turns(std::vector<semaphore::permit>& turns);
 
   life_stage stage_ = life_stage::created;
   life_stage last_live_stage_ = life_stage::created;  // Set when it ends.
-  ref<polled_worker> worker_pin_;                     // Empty until it is claimed: the worker owns it.
+  bool socket_detached_ = false;
+  ref<polled_worker> worker_pin_;  // Empty until it is claimed: the worker owns it.
   std::unique_ptr<peer_monitor> monitor_;
   member_job<connection, &connection::settle> settle_{*this};
   member_job<connection, &connection::on_peer_gone> peer_gone_{*this};

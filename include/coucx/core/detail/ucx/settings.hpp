@@ -19,7 +19,8 @@ inline constexpr std::uint32_t plain_tcp_segment = 64 << 10;
 /// Half a MiB and its headers. Larger segments fall out of the cache.
 inline constexpr std::uint32_t wide_tcp_segment = 516 << 10;
 
-/// The transport settings on which two workers must agree. Zero is UCX's default.
+/// The transport settings on which two workers must agree. Zero is UCX's default, or for TCP that there is
+/// none.
 struct transport_settings {
   std::uint32_t fifo_size = 0;
   std::uint32_t fifo_element_size = 0;

@@ -56,12 +56,21 @@ class wire_reader {
   [[nodiscard]] T get() {
     return value_from<T>(take(sizeof(T)));
   }
-  [[nodiscard]] std::vector<std::byte> get_bytes();
+  /// Reads what put_bytes() wrote.
+  template <plain_data T>
+  [[nodiscard]] std::vector<T> get_all() {
+    const const_buffer bytes = take_list(sizeof(T));
+    std::vector<T> values(bytes.size() / sizeof(T));
+    copy_host(reinterpret_cast<std::byte*>(values.data()), bytes.data(), bytes.size());
+    return values;
+  }
+  [[nodiscard]] std::vector<std::byte> get_bytes() { return get_all<std::byte>(); }
   /// Throws unless `valid` holds and every field has been read.
   void finish(bool valid) const;
 
  private:
   const_buffer take(std::size_t size);
+  const_buffer take_list(std::size_t element_size);
 
   magic kind_;
   const_buffer rest_;
