@@ -3,7 +3,9 @@
 #include <deque>
 
 #include "core/connection/worker_state.hpp"
+#include "core/ucx/listener_calls.hpp"
 #include "core/ucx/worker_calls.hpp"
+#include "coucx/base/log.hpp"
 #include "coucx/io/timer.hpp"
 #include "io/tcp_socket.hpp"
 
@@ -22,6 +24,20 @@ class listener_state final : public counted {
     check(ucp_listener_create(local.native(), &params, &made), "listen on " + address.to_string());
     native.reset(made);
     local.touch();
+  }
+
+  ~listener_state() override {
+    if (worker->context->origin.inherited()) return;
+    try {
+      const auto connections = worker->connections();
+      destroy_listener(std::move(native), [&](const socket_address& client) {
+        return std::ranges::count(connections, client.to_string(),
+                                  [](const auto& each) { return each->label(); }) != 0;
+      });
+      worker->drain();
+    } catch (const std::exception& failure) {
+      log(log_level::warning, failure.what());
+    }
   }
 
   void drop_handle() noexcept {
@@ -149,10 +165,7 @@ task<endpoint> listener::accept() { return detail::accept_next(detail::ref(state
 
 std::uint16_t listener::port() const {
   if (!state_) detail::raise(errc::invalid_handle, "listener");
-  ucp_listener_attr_t attributes{};
-  attributes.field_mask = UCP_LISTENER_ATTR_FIELD_SOCKADDR;
-  detail::check(ucp_listener_query(state_->native.get(), &attributes), "ucp_listener_query");
-  return socket_address(*reinterpret_cast<const sockaddr*>(&attributes.sockaddr)).port();
+  return detail::address_of(state_->native.get()).port();
 }
 
 ucp_listener_h listener::native_handle() const noexcept { return state_ ? state_->native.get() : nullptr; }
