@@ -71,7 +71,8 @@ void tune_tcp(config& settings, const context_purpose& purpose) {
   const auto set = [&](const std::string& option, const std::string& value) {
     // Without the prefix an option reaches every transport, which is the only way to set some on UCX 1.13.
     const bool exists = !find_option("TCP_" + option, true).fields.empty();
-    if (exists && !chosen_for_tcp(settings, option)) settings.modify(alone ? option : "TCP_" + option, value);
+    const bool bare = alone && !ucx::accepts_transport_prefix();
+    if (exists && !chosen_for_tcp(settings, option)) settings.modify(bare ? option : "TCP_" + option, value);
   };
   // A blocking connect to a host that has vanished would stall the loop for minutes.
   set("CONN_NB", "y");
