@@ -76,6 +76,8 @@ void tune_tcp(config& settings, const context_purpose& purpose) {
   };
   // A blocking connect to a host that has vanished would stall the loop for minutes.
   set("CONN_NB", "y");
+  // Handling one socket can make a send fail on another. If that has an event in the same batch, UCX aborts.
+  set("MAX_POLL", "1");
   // A put goes on writing to memory after its endpoint has been closed, and versions disagree about it.
   if (alone) set("PUT_ENABLE", "n");
   // UCX skips bridges, in case one is a container's. This is the interface that the peer came through.
