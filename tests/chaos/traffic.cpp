@@ -173,12 +173,22 @@ class session {
   local_memory memory_;
 };
 
+task<> close_after(duration life, endpoint& peer) {
+  co_await sleep_for(life);
+  co_await peer.close(100ms);
+}
+
 }  // namespace
 
 task<> run_traffic(context& ucx, buffer_pool& pool, endpoint& peer, traffic_options options,
                    std::uint64_t& checked) {
   session both_ways(ucx, pool, peer, options, checked);
-  co_await both_ways.run();
+  if (options.seed % 2 == 0) {
+    co_await when_any(both_ways.run(), sleep_for(options.life));
+    co_await peer.close(100ms);
+  } else {
+    co_await when_any(both_ways.run(), close_after(options.life, peer));
+  }
 }
 
 }  // namespace chaos

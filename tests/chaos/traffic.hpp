@@ -16,8 +16,10 @@ struct traffic_options {
   bool is_server = false;
   /// Whether operations get deadlines short enough to expire, which sometimes aborts the connection.
   bool impatient = false;
-  /// Tags need the server to have a worker for each connection.
+  /// An endpoint on an explicit worker cannot receive tags.
   bool with_tags = true;
+  /// After this long the connection is closed: half of the time with the traffic still running.
+  coucx::duration life = std::chrono::hours(10);
 };
 
 /// Sends and checks every kind of traffic, in both directions, until the connection ends or it is

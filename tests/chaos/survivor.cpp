@@ -1,0 +1,222 @@
+#include <malloc.h>
+
+#include <csignal>
+#include <iostream>
+#include <map>
+
+#include "core/ucx/resources.hpp"
+#include "process.hpp"
+#include "session.hpp"
+#include "traffic.hpp"
+
+namespace chaos {
+namespace {
+
+using namespace coucx;
+using namespace coucx::testing;
+using namespace std::chrono_literals;
+
+std::size_t excess(std::size_t now, std::size_t before) { return now > before ? now - before : 0; }
+
+/// The pools of the worker for TCP grow in blocks of more than this, until they hold a segment for each peer
+/// that is in the middle of one. They never shrink, so large blocks have a bound of their own.
+constexpr int large_block = 1 << 20;
+
+std::size_t large_blocks() { return sanitized ? 0 : ::mallinfo2().hblkhd; }
+std::size_t small_blocks() { return heap_bytes() - large_blocks(); }
+
+class survivor {
+ public:
+  survivor(event_loop& loop, const survivor_options& options)
+      : options_(options), site_(loop, ucx_, options.shared), random_(options.seed) {}
+
+  task<bool> run() {
+    sessions_.spawn(accept_all());
+    // The worker for TCP stays, with its descriptors, once a client has needed it.
+    co_await with_bystanders(sleep_for(0s));
+    detail::remove_orphaned_segments(ucx_.state()->transports.general());
+    const std::size_t files = files_in_dev_shm();
+    const std::size_t descriptors = open_descriptors();
+    std::size_t early_memory = 0;
+    co_await with_bystanders(torment_all(early_memory));
+    pool_.check_leaks();
+    pool_ = buffer_pool(ucx_);
+    const std::size_t leaked_descriptors = excess(open_descriptors(), descriptors);
+    const std::size_t leaked_files = excess(files_in_dev_shm(), files);
+    const std::size_t growth = excess(small_blocks(), early_memory);
+    sessions_.cancel();
+    co_await until([&] { return sessions_.empty(); }, 5s);
+
+    std::cout << "UCX " << ucx_version() << ": " << options_.kills << " kills (" << kills_[part::newcomer]
+              << " around a handshake, " << kills_[part::burst] << " of bursts, " << kills_[part::server]
+              << " of servers), " << stops_ << " stops, " << connections_ << " connections, " << closes_
+              << " closed by the survivor, " << checked_ << " messages checked by it\n"
+              << "hangs " << hangs_ << ", crashes " << crashes_ << ", wrong bytes " << wrong_bytes_
+              << ", errors seen by the bystanders " << disturbances_ << ", leaked descriptors "
+              << leaked_descriptors << ", files left in /dev/shm " << leaked_files << ", heap growth "
+              << (growth >> 10) << " KiB, large blocks " << (large_blocks() >> 20) << " MiB\n"
+              << "slowest report of a kill: " << slowest_ / 1ms << " ms\n";
+    co_return hangs_ + crashes_ + wrong_bytes_ + disturbances_ + leaked_descriptors + leaked_files == 0 &&
+        growth < (4 << 20) && large_blocks() < (64 << 20);
+  }
+
+ private:
+  /// One of them has a worker to itself, and the other shares one with the victims.
+  template <operation Op>
+  task<> with_bystanders(Op work) {
+    {
+      bystanders_may_go_ = false;
+      const auto near = launch(part::bystander, false);
+      const auto far = launch(part::bystander, true);
+      co_await until([this] { return open_.size() == 2; }, 60s);
+      co_await work;
+      bystanders_may_go_ = true;
+    }
+    co_await until([this] { return open_.empty(); }, 10s);
+    co_await sleep_for(200ms);
+  }
+
+  task<> torment_all(std::size_t& early_memory) {
+    for (const std::uint64_t share :
+         std::array{options_.kills / 10, options_.kills - (options_.kills / 10)}) {
+      kills_left_ = share;
+      task_group tormentors;
+      for (unsigned i = 0; i < options_.victims; ++i) tormentors.spawn(torment());
+      co_await tormentors.join();
+      if (early_memory == 0) early_memory = small_blocks();
+    }
+    co_await sleep_for(2s);  // Until even an empty file that a victim left in /dev/shm counts as abandoned.
+  }
+
+  template <class Condition>
+  task<> until(Condition holds, duration limit) {
+    const auto deadline = clock::now() + limit.get();
+    while (!holds() && clock::now() < deadline) co_await sleep_for(1ms);
+    if (holds()) co_return;
+    ++hangs_;
+    for (const auto& line : site_.loop.waits()) std::cerr << "hang, while waiting for " << line << '\n';
+  }
+
+  process launch(part plays, bool over_tcp) {
+    return process({options_.victim_program.empty() ? own_path() : options_.victim_program,
+                    "--connect=" + std::to_string(door_.port()), "--seed=" + std::to_string(random_()),
+                    "--part=" + std::to_string(static_cast<int>(plays)), over_tcp ? "--tcp=1" : "--tcp=0",
+                    options_.shared ? "--shared=1" : "--shared=0"});
+  }
+
+  task<> torment() {
+    constexpr std::array parts{part::client,   part::client,   part::client, part::client, part::newcomer,
+                               part::newcomer, part::newcomer, part::burst,  part::server, part::server};
+    while (kills_left_ > 0) {
+      --kills_left_;
+      const part plays = parts.at(random_() % parts.size());
+      auto target = launch(plays, random_() % 2 == 0);
+      const auto connected = [this, pid = target.pid()] { return open_.contains(pid); };
+      if (plays != part::newcomer) {
+        // A few die while they start.
+        if (random_() % 20 != 0) co_await until(connected, 20s);
+        co_await harass(target);
+        target.signal(SIGKILL);
+      }
+      const int code = co_await with_timeout(60s, target.wait());
+      const auto killed = clock::now();
+      ++kills_[plays];
+      co_await until([&] { return !connected(); }, 5s);
+      slowest_ = std::max(slowest_, clock::now() - killed);
+      if (code != 128 + SIGKILL) ++(code == exit_wrong_bytes ? wrong_bytes_ : crashes_);
+    }
+  }
+
+  task<> harass(const process& target) {
+    co_await sleep_for(1us * (random_() % (random_() % 3 == 0 ? 4000 : 60'000)));
+    if (random_() % 4 != 0) co_return;
+    ++stops_;
+    target.signal(SIGSTOP);
+    co_await sleep_for(1ms * (random_() % 60));
+    if (random_() % 2 == 0) target.signal(SIGCONT);
+    co_await sleep_for(1ms * (random_() % 20));
+  }
+
+  /// Counts towards `open_` while it lives.
+  class opening {
+   public:
+    opening(std::map<pid_t, int>& open, pid_t pid) : open_(open), pid_(pid) { ++open_[pid_]; }
+    opening(const opening&) = delete;
+    opening& operator=(const opening&) = delete;
+    ~opening() {
+      if (--open_[pid_] == 0) open_.erase(pid_);
+    }
+
+   private:
+    std::map<pid_t, int>& open_;
+    pid_t pid_;
+  };
+
+  task<> accept_all() {
+    for (;;) sessions_.spawn(serve(co_await door_.accept(), true));
+  }
+
+  task<> call_back(introduction server) {
+    const opening attempt(open_, server.pid);
+    auto peer = co_await as_result(site_.dial(server.port));
+    if (peer) {
+      sessions_.spawn(serve(std::move(*peer), false));
+    } else if (peer.error() != errc::peer_lost && peer.error() != std::errc::connection_refused &&
+               peer.error() != std::errc::connection_reset) {
+      std::cerr << "connecting to a victim: " << peer.error().message() << '\n';
+      ++(peer.error() == errc::timed_out ? hangs_ : crashes_);
+    }
+  }
+
+  task<> serve(endpoint peer, bool accepted) {
+    ++connections_;
+    introduction other;
+    try {
+      const auto first = co_await peer.am_recv(0);
+      other = value_from<introduction>(first.header());
+      const opening session(open_, other.pid);
+      for (int i = 0; i < 3 && accepted && other.plays == part::server; ++i)
+        sessions_.spawn(call_back(other));
+      const bool bystander = other.plays == part::bystander;
+      traffic_options traffic{static_cast<std::uint32_t>(random_()), true, !bystander,
+                              other.with_tags && !options_.shared};
+      if (!bystander && random_() % 3 == 0) traffic.life = 1us * (random_() % 40'000);
+      co_await run_traffic(ucx_, pool_, peer, traffic, checked_);
+      ++closes_;
+    } catch (const wrong_bytes& failure) {
+      std::cerr << "wrong bytes: " << failure.what() << '\n';
+      ++wrong_bytes_;
+    } catch (const error& failure) {
+      const bool bystander = other.plays == part::bystander;
+      if (is_an_ending(failure.code()) && (!bystander || bystanders_may_go_)) co_return;
+      std::cerr << failure.what() << '\n';
+      ++(bystander ? disturbances_ : crashes_);
+    }
+  }
+
+  survivor_options options_;
+  // A short grace, so that stops are long enough to abort connections.
+  context ucx_{{.cancel_grace = 20ms}};
+  site site_;
+  acceptor door_ = site_.listen();
+  buffer_pool pool_{ucx_, {.limit = 64 << 20}};
+  std::minstd_rand random_;
+  std::uint64_t kills_left_ = 0;
+  std::map<pid_t, int> open_;  // How many connections each victim has, or is being offered.
+  bool bystanders_may_go_ = false;
+  clock::duration slowest_{};
+  std::map<part, std::uint64_t> kills_;
+  std::uint64_t stops_ = 0, connections_ = 0, closes_ = 0, checked_ = 0;
+  std::uint64_t hangs_ = 0, crashes_ = 0, wrong_bytes_ = 0, disturbances_ = 0;
+  task_group sessions_;
+};
+
+}  // namespace
+
+task<bool> be_survivor(event_loop& loop, survivor_options options) {
+  ::mallopt(M_MMAP_THRESHOLD, large_block);
+  survivor self(loop, options);
+  co_return co_await self.run();
+}
+
+}  // namespace chaos
