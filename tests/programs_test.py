@@ -2,56 +2,17 @@
 """Runs the example programs as a user would.
 
     programs_test.py BUILD_DIRECTORY [TEST ...]
-
-Exits with 77 if every test that was asked for was skipped.
 """
 
-import json
 import os
 import pathlib
 import random
 import shutil
 import signal
-import subprocess
-import sys
 import tempfile
 import time
-import unittest
 
-BUILD = pathlib.Path(sys.argv[1])
-os.environ["UCX_NET_DEVICES"] = "lo"
-
-
-def command_of(name, *arguments, prefix=()):
-    return [*prefix, str(BUILD / name), *map(str, arguments)]
-
-
-class Programs(unittest.TestCase):
-    def run_program(self, *command, code=0, prefix=(), stdin=b""):
-        done = subprocess.run(command_of(*command, prefix=prefix), input=stdin, capture_output=True, timeout=120)
-        self.assertEqual(done.returncode != 0, code != 0, done.stderr.decode())
-        self.assertGreaterEqual(done.returncode, 0, "it crashed")
-        return done.stdout if code == 0 else done.stderr
-
-    def start(self, *command, prefix=()):
-        child = subprocess.Popen(command_of(*command, prefix=prefix), stdout=subprocess.PIPE, stderr=subprocess.PIPE)
-        self.addCleanup(child.communicate)
-        self.addCleanup(child.kill)
-        return child
-
-    def serve(self, *command, prefix=()):
-        server = self.start(*command, prefix=prefix)
-        line = server.stdout.readline()
-        self.assertIn(b"listening on ", line)
-        return server, int(line.rsplit(b":", 1)[1])
-
-    def interrupt(self, server):
-        server.send_signal(signal.SIGINT)
-        self.assertEqual(server.wait(timeout=20), 0, server.stderr.read())
-
-    def perftest(self, *arguments, prefix=()):
-        output = self.run_program("perftest", "--json", "--verify", "-n", 20, "-w", 2, *arguments, prefix=prefix)
-        return [json.loads(line) for line in output.splitlines()]
+from support.programs import BUILD, Programs, main
 
 
 class Examples(Programs):
@@ -188,52 +149,5 @@ class Launcher(Programs):
         self.assertIn(b"launcher", self.run_program("shuffle", code=1))
 
 
-class TwoHosts(Programs):
-    """Two network namespaces joined by a veth pair. They share a kernel, so shared memory is ruled out by hand."""
-
-    def setUp(self):
-        self.names = [f"coucx-{os.getpid()}-{side}" for side in "ab"]
-        for name in self.names:
-            if not shutil.which("ip") or subprocess.run(["ip", "netns", "add", name], capture_output=True).returncode:
-                self.skipTest("making network namespaces needs iproute2 and CAP_SYS_ADMIN")
-            self.addCleanup(subprocess.run, ["ip", "netns", "delete", name])
-        self.ip(0, f"link add wire type veth peer name wire netns {self.names[1]}")
-        for side in (0, 1):
-            self.ip(side, f"address add 198.51.100.{side + 1}/24 dev wire")
-            self.ip(side, "link set wire up")
-            self.ip(side, "link set lo up")
-        time.sleep(1.2)  # UCX skips a device until the kernel reports it as running.
-
-    def ip(self, side, words):
-        subprocess.run(["ip", "-n", self.names[side], *words.split()], check=True)
-
-    def on(self, side):
-        return ["ip", "netns", "exec", self.names[side], "env", "UCX_NET_DEVICES=wire", "UCX_TLS=tcp"]
-
-    def test_examples_work_and_a_vanished_host_is_reported(self):
-        server, port = self.serve("helloworld", 0, "--bind", "198.51.100.1", prefix=self.on(0))
-        self.assertIn(b"over tcp/wire", self.run_program("helloworld", "198.51.100.1", port, prefix=self.on(1)))
-        self.interrupt(server)
-
-        server, port = self.serve("perftest", "-p", 0, "--bind", "198.51.100.1", prefix=self.on(0))
-        result = self.perftest("198.51.100.1", "-p", port, "-t", "channel_bw", "-s", "1M", prefix=self.on(1))
-        self.assertEqual(result[0]["transport"], "tcp/wire")
-        self.assertEqual(server.wait(timeout=20), 0)
-
-        server, port = self.serve("perftest", "-p", 0, "--bind", "198.51.100.1", prefix=self.on(0))
-        client = self.start("perftest", "198.51.100.1", "-p", port, "-t", "tag_bw", "-s", "1M", "-n", 10**9, prefix=self.on(1))
-        client.stdout.readline()
-        rules = b"table inet cut { chain in { type filter hook input priority 0; policy drop; }; }"
-        for side in (0, 1):
-            subprocess.run([*self.on(side), "nft", "-f", "-"], input=rules, check=True)
-        cut = time.monotonic()
-        for each in (server, client):
-            self.assertNotEqual(each.wait(timeout=30), 0)
-            self.assertIn(b"peer lost", each.stderr.read())
-        print(f"the vanished host was reported after {time.monotonic() - cut:.1f} s")
-        self.assertLess(time.monotonic() - cut, 10)
-
-
 if __name__ == "__main__":
-    outcome = unittest.main(argv=[sys.argv[0], "-v", *sys.argv[2:]], exit=False).result
-    sys.exit(77 if len(outcome.skipped) == outcome.testsRun else not outcome.wasSuccessful())
+    main()
