@@ -3,6 +3,8 @@
 #include <sys/mman.h>
 #include <sys/wait.h>
 
+#include <thread>
+
 #include "harness.hpp"
 
 namespace coucx::testing {
@@ -213,6 +215,40 @@ TRANSPORT_TEST(dead_peers, deadlines_hold_against_a_stopped_peer_and_buffers_com
     child.signal(SIGCONT);
     const int code = co_await child.wait();
     EXPECT_EQ(code, 0) << kind;
+  }
+}
+
+task<> fill(endpoint& peer, std::size_t size) {
+  const bytes data = pattern(size);
+  for (;;) co_await when_all(peer.stream_send(data), peer.am_send(1, {}, data), peer.tag_send(data, 1));
+}
+
+ROLE(check_active_messages) {
+  const bytes expected = pattern(argument);
+  for (;;) {
+    const auto got = co_await as_result(peer.am_recv(1));
+    if (!got) break;
+    EXPECT_TRUE(same(got->payload(), expected));
+  }
+  EXPECT_EQ(peer.error(), errc::peer_lost);
+}
+
+// The sizes leave the socket full in the middle of a copied frame, and of one that is sent in place.
+TCP_TEST(dead_peers, dropping_a_connection_whose_socket_is_full_harms_nobody) {
+  const auto bystander = start("echo_tags");
+  auto other = co_await door.accept();
+  for (const std::size_t size : {2 * kib, 3 * kib + 1, 8 * kib, 20 * kib, 33 * kib, 59 * kib}) {
+    auto child = start("check_active_messages", size);
+    auto peer = co_await door.accept();
+    child.stop();
+    EXPECT_FAILS(errc::timed_out, with_timeout(100ms, fill(peer, size)));
+    peer = {};
+    co_await check_still_works(other);
+    child.signal(SIGCONT);
+    std::this_thread::sleep_for(50ms);  // It empties the socket and closes, before we look again.
+    const int code = co_await child.wait();
+    EXPECT_EQ(code, 0);
+    co_await check_still_works(other);
   }
 }
 

@@ -7,6 +7,7 @@
 #include "core/connection/worker_state.hpp"
 #include "core/rma/served_path.hpp"
 #include "core/ucx/resources.hpp"
+#include "core/ucx/tcp_sockets.hpp"
 #include "coucx/core/detail/connection/connection.hpp"
 #include "coucx/core/detail/ops/request.hpp"
 
@@ -122,9 +123,22 @@ void connection::say_goodbye() noexcept {
   }
 }
 
+// UCX ends a TCP connection with a message. If the socket is full, it sends that in the middle of a frame or
+// spins until there is room, and later frees its endpoint while still using it. A socket that has failed is
+// safe.
+void connection::sever_if_stalled() noexcept {
+  if (!path_.tcp || (speaks_coucx && last_live_stage_ < life_stage::open)) return;
+  if (speaks_coucx)
+    post_control(credit_frame());  // It changes nothing, and waits only if its socket is full.
+  const bool is_probed = speaks_coucx && path_.transports.size() == 1;
+  if (is_probed ? transfers.unsent_control > 0 : !transfers.empty())
+    or_fail([this] { sever_sockets_of(native_, worker->event_fd()); });
+}
+
 void connection::close_native() noexcept {
   // Without failure handling UCX refuses a forced close, and a plain peer should see an orderly one.
   const bool forced = !context->options.shared_fate && (speaks_coucx || state_ != errc::closed);
+  if (forced) sever_if_stalled();
   ucp_request_param_t param{};
   param.op_attr_mask = UCP_OP_ATTR_FIELD_FLAGS;
   param.flags = forced ? UCP_EP_CLOSE_FLAG_FORCE : 0;

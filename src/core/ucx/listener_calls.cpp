@@ -8,6 +8,7 @@
 #include <filesystem>
 #include <latch>
 
+#include "core/ucx/tcp_sockets.hpp"
 #include "coucx/core/detail/ucx/status.hpp"
 #include "coucx/io/detail/descriptor.hpp"
 #include "io/ip_endpoint.hpp"
@@ -86,9 +87,7 @@ void destroy_listener(listener_handle listener,
     const int fd = std::stoi(entry.path().filename());
     if (!came_through(fd, listening) || !has_never_sent(fd)) continue;
     const auto client = end_of(fd, ::getpeername);
-    if (client && is_accepted(*client)) continue;
-    ::shutdown(fd, SHUT_RDWR);
-    ::recv(fd, nullptr, 1 << 20, MSG_TRUNC | MSG_DONTWAIT);
+    if (!client || !is_accepted(*client)) sever(fd);
   }
 }
 

@@ -62,6 +62,7 @@ class connection final : public peer_link {
   void tear_down() noexcept;
   void settle();
   void say_goodbye() noexcept;
+  void sever_if_stalled() noexcept;
   void close_native() noexcept;
   task<status> flush_native();
   task<status> take_turns(std::vector<semaphore::permit>& turns);

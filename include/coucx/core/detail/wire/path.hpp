@@ -16,6 +16,7 @@ struct path {
   std::vector<std::string> transports;
   bool same_host = false;
   bool rdma = false;
+  bool tcp = false;  // Whether any lane uses it.
   std::size_t segment_payload = default_segment_payload;
   std::size_t stream_part = SIZE_MAX;  // The most stream data that one call may send.
 };

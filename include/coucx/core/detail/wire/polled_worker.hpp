@@ -51,6 +51,7 @@ class polled_worker : public am_origin, public source {
   void follow(peer_link& link);
 
   [[nodiscard]] ucp_worker_h native() const noexcept { return native_.get(); }
+  [[nodiscard]] int event_fd() const noexcept { return event_fd_; }
   [[nodiscard]] const link_table& links() const noexcept { return links_; }
   [[nodiscard]] bool one_peer() const noexcept { return links_.one_peer; }
   /// The link that every tag comes from, while there is a working one and tags can be received.
