@@ -104,7 +104,7 @@ int run(int argc, char** argv) {
   app.add_flag_callback("-e", [&] { progress = "sleep"; }, "The same as --progress sleep");
   app.add_option("--memory", memory, "By default allocated for RMA and atomics, otherwise heap")
       ->check(CLI::IsMember({"heap", "allocated"}));
-  app.add_option("--worker", worker, "A worker for each connection, or one for all")
+  app.add_option("--worker", worker, "The library's own choice, or one explicit worker for all")
       ->check(CLI::IsMember({"own", "shared"}))
       ->capture_default_str();
   app.add_option("--peers", peers, "Connections to spread the messages over")

@@ -22,7 +22,7 @@ namespace coucx {
 /// Cancelling an operation that is only waiting is harmless. A transfer in flight gets
 /// context_options::cancel_grace to finish; after that the endpoint is aborted.
 ///
-/// Tags can be received here only if the endpoint has its own worker; on a shared one those calls fail
+/// Tags are received here, unless it was made on an explicit worker with many peers: then those calls fail
 /// with errc::shared_worker. Destroying an endpoint without close() is like abort(),
 /// except that its operations fail with errc::cancelled.
 /// @ingroup handles
@@ -237,7 +237,7 @@ class endpoint : public tag_receiver<endpoint> {
   [[nodiscard]] const address& peer_address() const { return state().peer_address; }
   /// The transports in use, such as "posix/memory" or "tcp/eth0". The first carries the messages.
   [[nodiscard]] const std::vector<std::string>& transports() const { return state().path().transports; }
-  /// Traffic so far. Tags received on a shared worker are not included.
+  /// Traffic so far. Tags received through a worker with many peers are not included.
   [[nodiscard]] endpoint_counters counters() const;
   /// UCX's description of the lanes and protocols.
   [[nodiscard]] std::string to_string() const;

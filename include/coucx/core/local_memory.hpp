@@ -30,7 +30,7 @@ class memory_descriptor {
 
   /// The region's address in its owner, for a plain UCP peer.
   [[nodiscard]] std::uint64_t remote_address() const noexcept { return extent_.address; }
-  /// The packed remote key, for a plain UCP peer.
+  /// The packed remote key, for a plain UCP peer of a worker with many peers.
   [[nodiscard]] std::span<const std::byte> native_bytes() const noexcept { return rkey_; }
   /// The region's length in bytes.
   [[nodiscard]] std::size_t size() const noexcept { return extent_.size; }

@@ -27,7 +27,7 @@ enum class sharing : std::uint8_t {
 
 /// UCX's unit of progress and tag matching, driven by an event loop on that loop's thread.
 ///
-/// `connect` and `acceptor` make a worker for each connection unless they are given one. Destroying the
+/// `connect` and `acceptor` choose a worker themselves unless they are given one. Destroying the
 /// handle cancels receives made through it; its endpoints keep working.
 /// @ingroup handles
 class worker : public tag_receiver<worker> {
