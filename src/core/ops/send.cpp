@@ -83,17 +83,17 @@ task<status> send_pieces(send_kind kind, peer_link& endpoint, const envelope& to
   }
 
   // UCX would put a short list into a whole segment, which costs the receiver more than it is charged.
+  const bool copies = (pieces.size() != 1 && size <= short_message) || is_sent_from_a_copy(kind, endpoint, size);
   block joined;
-  if (pieces.size() != 1 && size <= short_message) {
+  if (copies) {
     joined = block(size);
     if (const status copied = gather(*endpoint.context, pieces, joined.data()); copied.failed())
       co_return copied;
   }
-  const bool contiguous = pieces.size() == 1 || size <= short_message;
   turn = {};  // The next sender is only queued, so this send still starts first.
-  auto call =
-      send_call(kind, endpoint, to, size, pieces.size() == 1 ? pieces[0] : const_buffer(joined.bytes()),
-                contiguous ? nullptr : &list);
+  const bool as_given = pieces.size() == 1 && !copies;
+  auto call = send_call(kind, endpoint, to, size, as_given ? pieces[0] : const_buffer(joined.bytes()),
+                        as_given || copies ? nullptr : &list);
   co_return co_await status_of(call);
 }
 

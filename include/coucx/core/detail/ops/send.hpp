@@ -42,6 +42,12 @@ struct envelope {
   return std::min(static_cast<std::size_t>(credit.credit()), endpoint.path().stream_part);
 }
 
+/// A short synchronous tag to a network worker goes by rendezvous all the same, and a card cannot be given
+/// read-only memory, such as a string literal.
+[[nodiscard]] inline bool is_sent_from_a_copy(send_kind kind, const peer_link& endpoint, std::size_t size) noexcept {
+  return kind == send_kind::tag_sync && endpoint.frames_tags() && endpoint.path().rdma && size < rendezvous_threshold;
+}
+
 /// Sends a tagged message as an active message. `tag` must stay where it is until the send has ended.
 ucs_status_ptr_t submit_tag_frame(const peer_link& endpoint, const tag_t& tag, bool synchronous,
                                   const void* data, std::size_t count, ucp_request_param_t& param) noexcept;
@@ -160,6 +166,7 @@ class send_op final : public basic_op<send_op<Kind>, send_waiter> {
 
  private:
   [[nodiscard]] bool acceptable(const peer_link& endpoint, const flow& credit) const noexcept {
+    if (is_sent_from_a_copy(Kind, endpoint, data_.size())) return false;
     if constexpr (Kind == send_kind::stream) return data_.size() - 1 < stream_room(endpoint, credit);
     return endpoint.takes_as_is(data_.size()) &&
            (Kind != send_kind::am || check_envelope(endpoint, to_).ok());
