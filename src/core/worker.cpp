@@ -44,11 +44,7 @@ void worker::fence() { detail::check(ucp_worker_fence(running_state("fence").nat
 
 bool worker::progress() { return running_state("worker::progress").poll(); }
 
-bool worker::arm() {
-  const ucs_status_t code = ucp_worker_arm(running_state("worker::arm").native());
-  if (code != UCS_ERR_BUSY) detail::check(code, "worker::arm");
-  return code == UCS_OK;
-}
+bool worker::arm() { return running_state("worker::arm").arm_transports(); }
 
 task<> worker::wait() {
   const detail::ref running(&running_state("worker::wait"));

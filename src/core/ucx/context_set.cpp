@@ -84,6 +84,8 @@ transport_context context_set::make(config settings, context_purpose purpose) co
 
   made.purpose = std::move(purpose);
   made.resources = resources_of(native);
+  made.has_cards =
+      std::ranges::any_of(made.resources, [](const auto& each) { return carries(context_kind::rdma, each); });
   if (std::ranges::count(made.resources, "tcp", &transport_resource::transport) == 0)
     made.settings.tcp_send_segment = made.settings.tcp_receive_segment = 0;
   if (std::ranges::count(made.resources, "posix", &transport_resource::transport) != 0)

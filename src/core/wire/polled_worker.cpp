@@ -79,8 +79,14 @@ void polled_worker::drain_streams() noexcept {
     static_cast<peer_link*>(ready.user_data)->drain_stream();
 }
 
+// Some cards signal only the completions that come after the call, so one more poll must find those before
+// it.
+bool polled_worker::arm_transports() noexcept {
+  return ucp_worker_arm(native()) == UCS_OK && !(ucp->has_cards && poll());
+}
+
 bool polled_worker::arm() noexcept {
-  if (poll() || ucp_worker_arm(native()) != UCS_OK) return false;
+  if (poll() || !arm_transports()) return false;
   watch(*loop, event_fd_, EPOLLIN);
   return true;
 }

@@ -40,6 +40,7 @@ struct transport_context {
   context_handle native;
   transport_settings settings;
   std::vector<transport_resource> resources;
+  bool has_cards = false;
   std::size_t self_registered = SIZE_MAX;  // See least_self_registered().
   std::string shm_directory;               // Empty unless workers keep their queues in files.
 };
