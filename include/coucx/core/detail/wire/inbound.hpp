@@ -21,9 +21,9 @@ struct arrival {
   ucp_ep_h reply_to;
 
   /// Whether an `inbound` made from this keeps UCX's descriptor. A short message is copied instead, since
-  /// over RDMA a descriptor is a whole pinned segment.
+  /// over RDMA a descriptor is a whole pinned segment. A tag in the header does not count as length.
   [[nodiscard]] bool kept() const noexcept {
-    return rendezvous || (keepable && size + header.size() > short_message && size > 0);
+    return rendezvous || (keepable && size + header.size() > short_message + sizeof(tag_t) && size > 0);
   }
 
   /// What the handler returns if an `inbound` was made, or if not. A rendezvous's sender gets the latter.
