@@ -2,6 +2,7 @@
 
 #include "coucx/core/detail/connection/connection.hpp"
 
+#include "core/connection/heartbeat.hpp"
 #include "core/connection/peer_monitor.hpp"
 #include "core/connection/worker_state.hpp"
 #include "core/rma/server.hpp"
@@ -33,7 +34,7 @@ void connection::open(ucp_ep_params_t& params) {
   restrict_features(peer_address.profile().features);
   learn_path();
   worker->add(*this);
-  if (speaks_coucx && path_.same_host)
+  if (speaks_coucx && (path_.same_host || (path_.rdma && worker->role != worker_role::network)))
     monitor_ = peer_monitor::to_process(*loop, peer_address.profile().process, peer_gone_);
 }
 
@@ -71,6 +72,7 @@ void connection::on_hello(const hello_frame& hello) noexcept {
   outgoing(family::tag).grant(hello.tag_credit);
   outgoing(family::stream).grant(hello.credit);
   outgoing(family::am).grant(hello.credit);
+  if (!monitor_ && path_.rdma && !context->options.shared_fate) or_fail([this] { start_heartbeat(*this); });
   changed.notify_all();
 }
 

@@ -3,6 +3,7 @@
 #include <ucs/config/parser.h>
 
 #include <algorithm>
+#include <filesystem>
 #include <set>
 #include <string>
 
@@ -131,6 +132,11 @@ void apply_tuned_defaults(config& settings, const context_purpose& purpose) {
   if (ucx::works_without_registration_cache()) set("RCACHE_ENABLE", "n");
 
   const bool has_all = purpose.kind == context_kind::general || purpose.kind == context_kind::one_peer;
+  // We watch peers ourselves. Over RDMA, UCX's way takes a stopped peer for dead, and makes version 1.13
+  // abort if an endpoint is closed while it connects. Elsewhere it still serves for plain peers.
+  std::error_code ignored;
+  const bool has_cards = !std::filesystem::is_empty("/sys/class/infiniband", ignored) && !ignored;
+  if (!has_all || has_cards) set("KEEPALIVE_INTERVAL", "inf");
   if (has_all || purpose.kind == context_kind::same_host)
     tune_shared_memory(settings, purpose.kind != context_kind::general);
   if (has_all || purpose.kind == context_kind::tcp) tune_tcp(settings, purpose);

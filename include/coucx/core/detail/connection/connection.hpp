@@ -32,6 +32,7 @@ class connection final : public peer_link {
   void attach_socket(descriptor socket, std::string peer_name);
   /// Takes it back. Telling the peer of our end is then the caller's job.
   [[nodiscard]] descriptor detach_socket() noexcept;
+  [[nodiscard]] bool is_monitored() const noexcept { return monitor_ != nullptr; }
   /// Sends our first message to a coucx peer, once. Receiving the peer's does so too.
   void greet() noexcept;
   /// Throws if the peer does not answer our greeting. For a plain peer, flushes instead.

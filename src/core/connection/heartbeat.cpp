@@ -1,0 +1,31 @@
+#include "core/connection/heartbeat.hpp"
+
+namespace coucx::detail {
+namespace {
+
+class heartbeat final : public attachment, timer {
+ public:
+  explicit heartbeat(connection& link) : link_(link) { schedule(); }
+
+ private:
+  void schedule() { link_.loop->add_timer(*this, clock::now() + std::chrono::seconds(3)); }
+
+  void expire() noexcept override {
+    if (link_.is_monitored()) {
+      delete this;
+      return;
+    }
+    if (link_.transfers.unsent_control == 0) link_.post_control(credit_frame());
+    link_.touch();
+    link_.or_fail([this] { schedule(); });
+  }
+  void on_teardown() noexcept override { delete this; }
+
+  connection& link_;
+};
+
+}  // namespace
+
+void start_heartbeat(connection& link) { link.attachments.push_back(*new heartbeat(link)); }
+
+}  // namespace coucx::detail

@@ -1,0 +1,13 @@
+#pragma once
+
+#include "coucx/core/detail/connection/connection.hpp"
+
+namespace coucx::detail {
+
+/// Sends an empty frame every few seconds, for as long as nothing else watches the peer of `link`.
+///
+/// It stands in for UCX's keepalive over RDMA. That is acknowledged by software, and so takes a stopped peer
+/// for dead. This is acknowledged by the peer's card, which stops doing so only when the process has gone.
+void start_heartbeat(connection& link);
+
+}  // namespace coucx::detail
