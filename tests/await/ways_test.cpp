@@ -97,7 +97,7 @@ class libuv_caller final : public caller {
 task<> wait_a_while() { co_await sleep_for(3ms); }
 
 task<> fail_when_cancelled() {
-  co_await as_result(sleep_for(1h));
+  [[maybe_unused]] const auto cancelled = co_await as_result(sleep_for(1h));
   throw error(errc::closed, "a rival that fails in the same turn");
 }
 

@@ -83,7 +83,8 @@ task<status> send_pieces(send_kind kind, peer_link& endpoint, const envelope& to
   }
 
   // UCX would put a short list into a whole segment, which costs the receiver more than it is charged.
-  const bool copies = (pieces.size() != 1 && size <= short_message) || is_sent_from_a_copy(kind, endpoint, size);
+  const bool copies =
+      (pieces.size() != 1 && size <= short_message) || is_sent_from_a_copy(kind, endpoint, size);
   block joined;
   if (copies) {
     joined = block(size);

@@ -19,7 +19,8 @@ path path::of(ucp_ep_h endpoint, const transport_settings& settings) {
   path found{.transports = ucx::transports_of(endpoint)};
   if (found.transports.empty()) return found;
   // UCX lists its lane for RMA first, which may be a card's even though messages go through shared memory.
-  std::ranges::stable_partition(found.transports, is_shared_memory);
+  const auto shared = std::ranges::find_if(found.transports, is_shared_memory);
+  if (shared != found.transports.end()) std::rotate(found.transports.begin(), shared, shared + 1);
   const std::string& first = found.transports.front();
   found.same_host = is_shared_memory(first);
   found.rdma = first.starts_with("rc_") || first.starts_with("dc_");
