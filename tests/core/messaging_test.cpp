@@ -1,3 +1,5 @@
+#include <map>
+
 #include "harness.hpp"
 
 namespace coucx::testing {
@@ -122,6 +124,79 @@ TRANSPORT_TEST(tags, a_synchronous_send_waits_for_the_receive) {
   EXPECT_EQ(a.counters().pending_operations, 1U);
   co_await b.tag_recv_message(1);
   co_await sender.join();
+}
+
+TRANSPORT_TEST(tags, an_empty_synchronous_send_waits_too) {
+  auto [a, b] = co_await connected();
+  task_group sender;
+  sender.spawn(a.tag_send_sync({}, 1));
+  co_await b.tag_probe(1);
+  co_await sleep_for(10ms);
+  EXPECT_FALSE(sender.empty());
+  co_await b.tag_recv(mutable_buffer(), 1);
+  co_await sender.join();
+}
+
+/// UCP's rule: a message takes the oldest receive that it matches, and a receive the oldest message.
+struct tag_model {
+  struct entry {
+    int number = 0;
+    tag_t tag = 0;
+    tag_t mask = all_tag_bits;
+  };
+
+  void add(entry added, bool is_message) {
+    auto& others = is_message ? receives : messages;
+    const auto found = std::ranges::find_if(
+        others, [&](const entry& each) { return ((each.tag ^ added.tag) & each.mask & added.mask) == 0; });
+    if (found == others.end()) {
+      (is_message ? messages : receives).push_back(added);
+      return;
+    }
+    message_of[is_message ? found->number : added.number] = is_message ? added.number : found->number;
+    others.erase(found);
+  }
+
+  std::vector<entry> messages;
+  std::vector<entry> receives;
+  std::map<int, int> message_of;  // By the receive's number.
+};
+
+task<> receive_number(endpoint& peer, tag_model::entry receive, std::map<int, int>& message_of) {
+  int number = -1;
+  co_await peer.tag_recv(bytes_of(number), receive.tag, receive.mask);
+  message_of[receive.number] = number;
+}
+
+TRANSPORT_TEST(tags, random_sends_masked_receives_and_cancellations_match_a_model) {
+  auto [a, b] = co_await connected();
+  constexpr tag_t top = tag_t{1} << 63;
+  constexpr std::array<tag_t, 6> masks{all_tag_bits, all_tag_bits, all_tag_bits, top, 3, 0};
+  std::mt19937 random(4);
+  tag_model model;
+  std::map<int, int> message_of;
+  std::map<int, task_group> receivers;
+  for (int number = 0; number < (over_rdma() ? 200 : 2000); ++number) {
+    const tag_t tag = (random() % 4) | (random() % 2 == 0 ? top : 0);
+    if (const auto choice = random() % 11; choice < 5) {
+      model.add({number, tag}, true);
+      co_await a.tag_send(bytes_of(number), tag);
+      co_await when_all(a.am_send(1, {}, {}), b.am_recv(1));  // The tag has arrived before this.
+    } else if (choice < 10) {
+      const tag_model::entry receive{number, tag, masks.at(random() % masks.size())};
+      model.add(receive, false);
+      receivers[number].spawn(receive_number(b, receive, message_of));
+    } else if (!model.receives.empty()) {
+      const auto doomed =
+          model.receives.begin() + static_cast<std::ptrdiff_t>(random() % model.receives.size());
+      receivers.erase(doomed->number);
+      model.receives.erase(doomed);
+    }
+    co_await yield();
+  }
+  co_await sleep_for(10ms);
+  EXPECT_GT(message_of.size(), 50U);
+  EXPECT_EQ(message_of, model.message_of);
 }
 
 TRANSPORT_TEST(tags, each_endpoint_gets_only_its_own_peers_message) {

@@ -24,7 +24,7 @@ struct remote_access : transport_test {
         auto memory = allocated ? local_memory::allocate(shared, heap.size(), rights)
                                 : local_memory(shared, heap, rights);
         remote_memory remote(a, memory_descriptor::parse(memory.descriptor().serialise()));
-        const rma_path unmapped = shared_fate ? rma_path::native : rma_path::served;
+        const rma_path unmapped = shared_fate || over_rdma() ? rma_path::native : rma_path::served;
         EXPECT_EQ(remote.path(), allocated && over_shm() ? rma_path::mapped : unmapped);
         const setting current{a, b, memory, remote};
         co_await check(current);
@@ -125,6 +125,7 @@ TRANSPORT_TEST(remote_access, the_target_checks_for_itself) {
   bytes heap(200 * kib);
   const local_memory memory(ucx, std::span(heap).first(100 * kib), access::write);
   const remote_memory remote(a, memory.descriptor());
+  remote.state()->path = rma_path::served;    // Over RDMA it would be the card that checks.
   remote.state()->bounds.size = heap.size();  // As a faulty requester would believe.
   remote.state()->bounds.rights = access::read_write;
   bytes data = pattern(150 * kib);
@@ -138,7 +139,13 @@ TRANSPORT_TEST(remote_access, a_stale_descriptor_never_reaches_a_new_region) {
   const auto stale = local_memory::allocate(ucx, 4096).descriptor();
   const auto successor = local_memory::allocate(ucx, 4096);  // It reuses the file descriptor.
   const remote_memory remote(a, stale);
-  EXPECT_FAILS(errc::region_released, a.put("x"sv, remote));
+  if (remote.path() == rma_path::native) {
+    // A put ends locally. The owner's card then refuses it, or writes to pages that nobody has any more.
+    const std::error_code code = co_await error_of(when_all(a.put("x"sv, remote), a.flush()));
+    EXPECT_TRUE(!code || code == errc::peer_lost) << code.message();
+  } else {
+    EXPECT_FAILS(errc::region_released, a.put("x"sv, remote));
+  }
   EXPECT_TRUE(same(successor, bytes(4096)));
 }
 
@@ -150,11 +157,13 @@ ROLE(add_a_thousand) {
 }
 
 TRANSPORT_TEST(remote_access, atomics_from_mapped_and_served_peers_add_up) {
-  const auto memory = local_memory::allocate(ucx, 4);
+  const context owner(config_for(over_rdma() ? "cards" : GetParam()));
+  door = acceptor(loop, owner, "127.0.0.1", 0);
+  const auto memory = local_memory::allocate(owner, 4);
   const auto described = memory.descriptor().serialise();
   std::vector<process> children;
   std::vector<endpoint> peers;
-  for (const char* transport : {"shm", "tcp", "shm"}) {
+  for (const char* transport : {"shm", "tcp", over_rdma() ? "rdma" : "shm"}) {
     children.emplace_back(std::vector<std::string>{own_path(), "--role", "add_a_thousand", transport,
                                                    std::to_string(door.port()), "0"});
     peers.push_back(co_await door.accept());

@@ -197,6 +197,11 @@ TRANSPORT_TEST(dead_peers, deadlines_hold_against_a_stopped_peer_and_buffers_com
     child.stop();
     const guarded_buffer data(64 * mib);
     const auto part = data.view.slice(0, 16 * mib);
+    if (remote.path() == rma_path::native && (kind == 2 || kind == 3 || kind == 7)) {
+      // The stopped peer's card serves these.
+      co_await when_all(peer.put(part, remote), peer.flush(), peer.get(part.slice(0, 8), remote));
+      continue;
+    }
     const auto started = clock::now();
     if (kind == 0) EXPECT_FAILS(errc::timed_out, with_timeout(20ms, peer.tag_send(data.view, 1)));
     if (kind == 1) EXPECT_FAILS(errc::timed_out, with_timeout(20ms, peer.stream_send(data.view)));
@@ -263,6 +268,11 @@ TRANSPORT_TEST(dead_peers, a_stopped_sender_cannot_write_to_a_buffer_that_was_ha
     child.stop();
     const guarded_buffer room(64 * mib);
     auto receive = own_worker ? peer.tag_recv(room.view, 1) : shared.tag_recv(room.view, 1);
+    if (over_rdma()) {  // Our card reads the message from the stopped sender's.
+      co_await receive;
+      EXPECT_TRUE(same(room.view, pattern(64 * mib)));
+      continue;
+    }
     EXPECT_FAILS(errc::timed_out, with_timeout(20ms, std::move(receive)));
     room.revoke();
     child.signal(SIGCONT);
@@ -281,7 +291,10 @@ TRANSPORT_TEST(dead_peers, a_shared_worker_outlives_a_sender_that_dies_in_mid_tr
     child.stop();
     bytes room(64 * mib);
     loop.post([&] { child.signal(SIGKILL); });
-    EXPECT_FAILS(errc::peer_lost, with_timeout(1s, shared.tag_recv(room, 1)));
+    const std::error_code code = co_await error_of(with_timeout(1s, shared.tag_recv(room, 1)));
+    // Our card may have read it all before the sender's memory went.
+    EXPECT_TRUE(code == errc::peer_lost || (over_rdma() && !code && same(room, pattern(room.size()))))
+        << code.message();
     co_await with_timeout(1s, peer.closed());
   }
   auto [a, b] = co_await when_all(connect(loop, ucx, "127.0.0.1", door.port()), door.accept());
@@ -313,8 +326,9 @@ ROLE(by_address) {
   co_await forever();
 }
 
-TRANSPORT_TEST(dead_peers, a_worker_for_one_peer_notices_a_death_without_the_bootstrap) {
-  const auto child = start("by_address");
+/// Has `child` connect by address, kills it, and expects that to be noticed within `limit`.
+task<> kill_a_peer_without_a_socket(event_loop& loop, context& ucx, acceptor& door, const process& child,
+                                    duration limit) {
   auto peer = co_await door.accept();
   worker local(loop, ucx, sharing::one_peer);
   const auto ours = local.address().serialise();
@@ -322,7 +336,17 @@ TRANSPORT_TEST(dead_peers, a_worker_for_one_peer_notices_a_death_without_the_boo
   endpoint direct(local, address::parse(theirs.data));
   co_await direct.tag_recv(mutable_buffer(), 1);
   child.signal(SIGKILL);
-  EXPECT_FAILS(errc::peer_lost, with_timeout(1s, direct.tag_recv(mutable_buffer(), 1)));
+  EXPECT_FAILS(errc::peer_lost, with_timeout(limit, direct.tag_recv(mutable_buffer(), 1)));
+}
+
+TRANSPORT_TEST(dead_peers, a_worker_for_one_peer_notices_a_death_without_the_bootstrap) {
+  const auto near = start("by_address");
+  co_await kill_a_peer_without_a_socket(loop, ucx, door, near, 1s);
+  if (!over_rdma() || ::geteuid() != 0) co_return;
+  // With pids of its own it is as good as on another host.
+  const process far({"unshare", "--pid", "--mount-proc", "--kill-child", own_path(), "--role", "by_address",
+                     GetParam(), std::to_string(door.port()), "0"});
+  co_await kill_a_peer_without_a_socket(loop, ucx, door, far, 20s);
 }
 
 }  // namespace

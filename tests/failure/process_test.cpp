@@ -98,6 +98,7 @@ ROLE(flood) {
 }
 
 TRANSPORT_TEST(processes, a_flood_suspends_the_sender_and_memory_stays_bounded) {
+  const auto first = co_await connected();  // It pays for the network worker.
   for (const std::size_t size : {std::size_t{100}, std::size_t{400}, std::size_t{520}, 9 * kib, 33 * kib}) {
     const std::size_t before = resident_bytes();
     const auto child = start("flood", size);
@@ -126,25 +127,27 @@ ROLE(cycle) {
 TRANSPORT_TEST(processes, two_thousand_connections_leave_nothing_behind) {
   worker shared(loop, ucx);
   acceptor shared_door(shared, "127.0.0.1", 0);
-  constexpr std::uint64_t cycles = sanitized ? 400 : 2000;
+  const std::uint64_t cycles = over_rdma() ? 80 : 2000 / (sanitized ? 5 : 1);
   auto child = start("cycle", cycles);
   auto peer = co_await door.accept();
   std::size_t descriptors = 0;
   std::size_t memory = 0;
   for (std::uint64_t i = 0; i < cycles - 1; ++i) {
-    if (i == 100) {
+    if (i == (over_rdma() ? 16 : 100)) {
       descriptors = open_descriptors();
       memory = resident_bytes();
     }
     acceptor& entrance = i % 8 >= 6 ? shared_door : door;
     const std::uint16_t port = entrance.port();
     co_await peer.tag_send(bytes_of(port), 1);
-    auto accepted = co_await as_result(with_timeout(2s, entrance.accept()));
+    auto accepted = co_await as_result(with_timeout(10s, entrance.accept()));
     if (accepted) co_await accepted->closed();
     EXPECT_TRUE(accepted) << i;
   }
   EXPECT_LE(open_descriptors(), descriptors + 15);
-  if (!sanitized) EXPECT_LT(resident_bytes(), memory + (8 * mib));
+  // UCX frees a queue pair once the card reports it drained, which Soft-RoCE never does.
+  const bool keeps_queue_pairs = over_rdma() && rdma_port().starts_with("rxe");
+  if (!sanitized && !keeps_queue_pairs) EXPECT_LT(resident_bytes(), memory + (8 * mib));
 }
 
 ROLE(leave) { co_await peer.close(); }

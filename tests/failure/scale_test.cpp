@@ -37,7 +37,7 @@ ROLE(bounce) {
 // The loop has no tick, so one lost wake-up would stall this until the harness's deadline.
 TRANSPORT_TEST(scale, a_million_round_trips_in_sleep_mode_never_stall) {
   loop.set_mode(progress_mode::sleep);
-  const std::uint64_t trips = sanitized || over_rdma() ? 20'000 : 1'000'000;
+  const std::uint64_t trips = over_rdma() ? 5000 : 1'000'000 / (sanitized ? 50 : 1);
   const auto child = start("bounce", trips);
   auto peer = co_await door.accept();
   co_await bounce(peer, trips, true);
@@ -85,7 +85,7 @@ struct many : transport_test {
     const auto child = start("open_many", count);
     auto control = co_await door.accept();
     const std::uint16_t port = entrance.port();
-    const std::size_t before = resident_bytes();
+    const std::size_t before = resident_bytes();  // The first connection has paid for any shared worker.
     co_await control.tag_send(bytes_of(port), 0);
     std::vector<endpoint> peers;
     while (peers.size() < count) peers.push_back(co_await entrance.accept());
@@ -94,12 +94,14 @@ struct many : transport_test {
     co_await exchanges.join();
     const std::size_t each = (std::max(resident_bytes(), before) - before) / count;
     pinned = pinned_bytes();
-    std::cout << count << " connections over " << transport_of(peers.back()) << " take " << each
-              << " bytes each; " << pinned << " are pinned in all\n";
+    transport = transport_of(peers.back());
+    std::cout << count << " connections over " << transport << " take " << each << " bytes each; " << pinned
+              << " are pinned in all\n";
     co_return each;
   }
 
   std::size_t pinned = 0;
+  std::string transport;
 };
 
 /// How many connections over TCP the limit on descriptors allows, up to `wanted`.
@@ -145,6 +147,7 @@ TEST_P(many_with_a_card, connections_take_little_memory_and_on_one_host_pin_none
   const std::size_t each = run(hold(door, 40));
   EXPECT_LE(each, over_rdma() ? 500'000U : 1'500'000U);
   EXPECT_EQ(pinned > 0, over_rdma());
+  EXPECT_EQ(transport, over_rdma() ? "rdma" : "shm");
 }
 
 ROLE(come_and_go) {

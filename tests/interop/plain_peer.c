@@ -1,8 +1,8 @@
 /* A peer written in C on UCP alone, with UCX's default settings.
  *
- *   plain_peer PORT [flood]
+ *   plain_peer ADDRESS PORT echo|flood
  *
- * It connects to a UCX listener on loopback, and then echoes tags, stream bytes and active messages,
+ * It connects to a UCX listener, and then echoes tags, stream bytes and active messages,
  * offers a region, and copies within ours. With "flood" it sends active messages until that fails.
  */
 
@@ -130,7 +130,7 @@ static void trade_regions(ucp_context_h context) {
 }
 
 int main(int argc, char** argv) {
-  if (argc < 2) return 2;
+  if (argc != 4) return 2;
   ucp_context_h context = NULL;
   const ucp_params_t wanted = {
       .field_mask = UCP_PARAM_FIELD_FEATURES,
@@ -145,8 +145,8 @@ int main(int argc, char** argv) {
   check(ucp_worker_set_am_recv_handler(worker, &handler));
 
   const struct sockaddr_in server = {.sin_family = AF_INET,
-                                     .sin_port = htons((uint16_t)strtoul(argv[1], NULL, 10)),
-                                     .sin_addr = {htonl(INADDR_LOOPBACK)}};
+                                     .sin_port = htons((uint16_t)strtoul(argv[2], NULL, 10)),
+                                     .sin_addr = {inet_addr(argv[1])}};
   const ucp_ep_params_t params = {.field_mask = UCP_EP_PARAM_FIELD_FLAGS | UCP_EP_PARAM_FIELD_SOCK_ADDR |
                                                 UCP_EP_PARAM_FIELD_ERR_HANDLING_MODE |
                                                 UCP_EP_PARAM_FIELD_ERR_HANDLER,
@@ -157,7 +157,7 @@ int main(int argc, char** argv) {
   check(ucp_ep_create(worker, &params, &peer));
   finish(ucp_ep_flush_nbx(peer, &plain));
 
-  flooding = argc > 2;
+  flooding = strcmp(argv[3], "flood") == 0;
   for (int i = 0; flooding && i < 1000000; ++i) send_active_message(4000);
   if (flooding) _Exit(1);
   for (int i = 0; i < rounds; ++i) echo_once();

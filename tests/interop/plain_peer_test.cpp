@@ -3,12 +3,17 @@
 namespace coucx::testing {
 namespace {
 
-using plain_peers = transport_test;
+struct plain_peers : transport_test {
+  static process start_plain_peer(const listener& entrance, const char* part) {
+    return process({COUCX_PLAIN_PEER, listener_host(), std::to_string(entrance.port()), part},
+                   {"UCX_NET_DEVICES=" + (over_rdma() ? rdma_port() : "lo")});
+  }
+};
 
 TRANSPORT_TEST(plain_peers, a_c_program_exchanges_tags_streams_active_messages_and_rma) {
   worker local(loop, ucx);
-  listener entrance(local, "127.0.0.1", 0);
-  process child({COUCX_PLAIN_PEER, std::to_string(entrance.port())});
+  listener entrance(local, listener_host(), 0);
+  process child = start_plain_peer(entrance, "echo");
   auto peer = co_await entrance.accept();
   for (const std::size_t size : {std::size_t{8}, 20 * kib, 59 * kib, 3 * mib}) {
     const bytes sent = pattern(size);
@@ -49,8 +54,8 @@ TRANSPORT_TEST(plain_peers, a_c_program_exchanges_tags_streams_active_messages_a
 
 TRANSPORT_TEST(plain_peers, one_that_floods_us_is_cut_off) {
   worker local(loop, ucx);
-  listener entrance(local, "127.0.0.1", 0);
-  const process child({COUCX_PLAIN_PEER, std::to_string(entrance.port()), "flood"});
+  listener entrance(local, listener_host(), 0);
+  const process child = start_plain_peer(entrance, "flood");
   auto peer = co_await entrance.accept();
   const std::error_code reason = co_await peer.closed();
   EXPECT_EQ(reason, errc::overflow);

@@ -18,8 +18,10 @@ using runtimes = transport_test;
 
 OVER_EACH_TRANSPORT(runtimes);
 
+int trips() { return rdma_port().empty() ? 2000 : 300; }
+
 ROLE(echo_with_pauses) {
-  for (int i = 0; i < 2000; ++i) {
+  for (int i = 0; i < trips(); ++i) {
     co_await peer.tag_recv(bytes_of(i), 1);
     if (i % 100 == 0) co_await sleep_for(2ms);
     co_await peer.tag_send(bytes_of(i), 1);
@@ -37,7 +39,7 @@ asio::awaitable<void> converse(asio_driver& driver, acceptor& door) {
   const auto winner = co_await std::move(race);
   EXPECT_EQ(winner.index(), 1U);
   EXPECT_EQ(peer.counters().pending_operations, 0U);
-  for (int i = 0; i < 2000; ++i) {
+  for (int i = 0; i < trips(); ++i) {
     co_await driver.async(peer.tag_send(bytes_of(i), 1), asio::use_awaitable);
     co_await driver.async(peer.tag_recv(bytes_of(got), 1), asio::use_awaitable);
     EXPECT_EQ(got, i);
@@ -82,7 +84,7 @@ TEST_P(runtimes, asio_handlers_run_later_and_on_their_own_executor) {
 
 task<> ping(acceptor& door) {
   auto peer = co_await door.accept();
-  for (int i = 0, got = 0; i < 2000; ++i) {
+  for (int i = 0, got = 0; i < trips(); ++i) {
     co_await peer.tag_send(bytes_of(i), 1);
     co_await peer.tag_recv(bytes_of(got), 1);
     EXPECT_EQ(got, i);

@@ -1,6 +1,7 @@
 // Handshakes under pressure: crowds, shortages, and peers that leave in the middle.
 
 #include <poll.h>
+#include <sys/prctl.h>
 #include <sys/resource.h>
 
 #include <thread>
@@ -152,6 +153,49 @@ SHM_TEST(handshakes, a_client_that_wakes_after_it_was_given_up_on_disturbs_nobod
   const int code = co_await late.wait();
   EXPECT_EQ(code, 0);
   for (std::uint64_t i = 0; i < 200; ++i) co_await check_echo(a, i);
+}
+
+/// Becomes the user that `argument` names, after which no other process may open its descriptors.
+ROLE(daemon) {
+  if (::setuid(static_cast<uid_t>(argument)) != 0) detail::raise_errno("setuid");
+  ::prctl(PR_SET_PDEATHSIG, SIGKILL);
+  acceptor entrance(loop, ucx, "127.0.0.1", 0);
+  const std::uint16_t ours = entrance.port();
+  std::uint16_t theirs = 0;
+  co_await when_all(peer.tag_send(bytes_of(ours), 0), peer.tag_recv(bytes_of(theirs), 0));
+  task_group echoes;
+  echoes.spawn(echo_all(entrance));
+  auto other = co_await connect(loop, ucx, "127.0.0.1", theirs);
+  EXPECT_EQ(transport_of(other), "tcp");
+  co_await check_echo(other, 1);
+  co_await peer.tag_send({}, 1);
+  co_await peer.closed();
+}
+
+struct daemons : transport_test {
+  task<> introduce_two_of_one_user() {
+    std::vector<process> children;
+    std::array<endpoint, 2> peers;
+    std::array<std::uint16_t, 2> ports{};
+    for (std::size_t i = 0; i < 2; ++i) {
+      children.push_back(start("daemon", 60001));
+      peers.at(i) = co_await door.accept();
+      co_await peers.at(i).tag_recv(bytes_of(ports.at(i)), 0);
+    }
+    co_await when_all(peers[0].tag_send(bytes_of(ports[1]), 0), peers[1].tag_send(bytes_of(ports[0]), 0));
+    for (auto& each : peers) co_await each.tag_recv(mutable_buffer(), 1);
+    for (auto& each : peers) co_await each.close();
+    for (auto& each : children) {
+      const int code = co_await each.wait();
+      EXPECT_EQ(code, 0);
+    }
+  }
+};
+ONLY_OVER("shm", daemons);
+
+TEST_P(daemons, that_have_changed_their_user_talk_over_tcp) {
+  if (::geteuid() != 0 || sanitized) GTEST_SKIP() << "it needs root, and a leak checker cannot follow setuid";
+  run(introduce_two_of_one_user());
 }
 
 task<> call_each_other(acceptor& entrance, std::function<task<endpoint>()> dial, endpoint& control) {

@@ -135,6 +135,7 @@ int main(int argc, char** argv) try {
   ::testing::InitGoogleTest(&argc, argv);
   const int code = RUN_ALL_TESTS();
   coucx::set_log_sink({});
+  if (code == 0) return 0;
   for (const auto& line : take_complaints()) std::cout << "log: " << line << '\n';
   return code;
 } catch (const std::exception& failure) {

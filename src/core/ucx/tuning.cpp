@@ -67,6 +67,16 @@ void tune_shared_memory(config& settings, bool handles_failure) {
   set("RX_BUFS_GROW", "72");
 }
 
+// We watch coucx peers ourselves. Over RDMA, UCX's way takes a stopped peer for dead.
+void tune_keepalive(config& settings, bool may_meet_plain_peers) {
+  std::error_code absent;
+  const bool has_cards = !std::filesystem::is_empty("/sys/class/infiniband", absent) && !absent;
+  if (settings.get("KEEPALIVE_INTERVAL") || (may_meet_plain_peers && !has_cards)) return;
+  // Turning it off drops a lane, which a plain peer expects. This is a year.
+  const bool keeps_lane = may_meet_plain_peers && ucx::survives_closing_in_wireup();
+  settings.modify("KEEPALIVE_INTERVAL", keeps_lane ? "31536000s" : "inf");
+}
+
 void tune_tcp(config& settings, const context_purpose& purpose) {
   const bool alone = purpose.kind == context_kind::tcp;
   const auto set = [&](const std::string& option, const std::string& value) {
@@ -132,11 +142,7 @@ void apply_tuned_defaults(config& settings, const context_purpose& purpose) {
   if (ucx::works_without_registration_cache()) set("RCACHE_ENABLE", "n");
 
   const bool has_all = purpose.kind == context_kind::general || purpose.kind == context_kind::one_peer;
-  // We watch peers ourselves. Over RDMA, UCX's way takes a stopped peer for dead, and makes version 1.13
-  // abort if an endpoint is closed while it connects. Elsewhere it still serves for plain peers.
-  std::error_code ignored;
-  const bool has_cards = !std::filesystem::is_empty("/sys/class/infiniband", ignored) && !ignored;
-  if (!has_all || has_cards) set("KEEPALIVE_INTERVAL", "inf");
+  tune_keepalive(settings, has_all);
   if (has_all || purpose.kind == context_kind::same_host)
     tune_shared_memory(settings, purpose.kind != context_kind::general);
   if (has_all || purpose.kind == context_kind::tcp) tune_tcp(settings, purpose);

@@ -44,8 +44,10 @@ struct envelope {
 
 /// A short synchronous tag to a network worker goes by rendezvous all the same, and a card cannot be given
 /// read-only memory, such as a string literal.
-[[nodiscard]] inline bool is_sent_from_a_copy(send_kind kind, const peer_link& endpoint, std::size_t size) noexcept {
-  return kind == send_kind::tag_sync && endpoint.frames_tags() && endpoint.path().rdma && size < rendezvous_threshold;
+[[nodiscard]] inline bool is_sent_from_a_copy(send_kind kind, const peer_link& endpoint,
+                                              std::size_t size) noexcept {
+  return kind == send_kind::tag_sync && endpoint.frames_tags() && endpoint.path().rdma &&
+         size < rendezvous_threshold;
 }
 
 /// Sends a tagged message as an active message. `tag` must stay where it is until the send has ended.
