@@ -123,13 +123,13 @@ def setups(transport):
             yield compare("setups", transport, test, options=many, note=f"{peers} peers")
             if transport == "tcp":
                 yield compare("setups", transport, test, options=(*many, "--worker", "shared"), raw_options=many,
-                              note=f"{peers} peers, shared worker")
+                              note=f"{peers} peers, explicit worker")
         for mode in ("spin", "sleep"):
             yield compare("setups", transport, test, options=("--progress", mode), note=mode)
     if transport == "tcp":
         for test, size, outstanding in (("tag_lat", 8, 1), ("tag_bw", MIB, 8)):
             yield compare("setups", transport, test, size, outstanding, ("--worker", "shared"), raw_options=(),
-                          note="shared worker")
+                          note="explicit worker")
 
 
 def all_cells(new_ucx, full):

@@ -63,7 +63,7 @@ def tables(results, versions):
             header = ["workload", "against", "target", *(text for each in versions for text in (f"UCX {each}", "coucx"))]
             if named:
                 lines += [f"### {title}, {place}", "", *table(header, comparison_rows(named, versions))]
-    rows = [[each["ucx"], f"{each['connections']}, {each['worker']} worker, {TRANSPORTS[each['transport']]}",
+    rows = [[each["ucx"], f"{each['connections']}, {TRANSPORTS[each['transport']]}{', explicit worker' * (each['worker'] == 'shared')}",
              f"{each['connect_ms']:.2f} ms", f"{each['bytes_per_connection'] / 1e6:.3f} MB",
              f"{each['idle_cpu_percent']:.3f}%", f"{each['busy_rate_among_idle']:.2f}x"]
             for each in results["connections"].values()]

@@ -161,7 +161,7 @@ def main():
         for cell in cells.all_cells(not build.ucx.startswith("1.13"), arguments.full):
             jobs.append(("cells", f"{build.ucx} {cell.transport} {cell.group} {cell.name}", run_cell,
                          (build, cell, arguments.rounds)))
-        for setup in (("shm", 1000, "own"), ("tcp", 1000, "own"), ("tcp", 5000, "shared")):
+        for setup in (("shm", 1000, "default"), ("tcp", 9000, "default"), ("tcp", 5000, "shared")):
             jobs.append(("connections", f"{build.ucx} {setup[0]} connections {setup[2]}", build.connections, setup))
     jobs = [job for job in jobs if re.search(arguments.only, job[1])]
 
