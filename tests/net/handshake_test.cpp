@@ -265,6 +265,8 @@ TRANSPORT_TEST(handshakes, clients_get_an_error_when_their_server_goes_in_mid_ha
   std::minstd_rand random(1);
   worker shared(loop, ucx);
   for (const entrance_kind kind : {default_acceptor, shared_acceptor, native_listener}) {
+    // An explicit worker has a lane that plain peers need, with which UCX 1.13 aborts here.
+    if (kind != default_acceptor && over_rdma() && ucx_version().starts_with("1.13")) continue;
     SCOPED_TRACE(int{kind});
     auto child = start("knock", kind);
     auto control = co_await door.accept();

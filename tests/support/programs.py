@@ -19,7 +19,7 @@ def command_of(name, *arguments, prefix=()):
 class Programs(unittest.TestCase):
     def run_program(self, *command, code=0, prefix=(), stdin=b""):
         done = subprocess.run(command_of(*command, prefix=prefix), input=stdin, capture_output=True, timeout=120)
-        self.assertEqual(done.returncode != 0, code != 0, done.stderr.decode())
+        self.assertEqual(done.returncode != 0, code != 0, (done.stderr + done.stdout[-2000:]).decode(errors="replace"))
         self.assertGreaterEqual(done.returncode, 0, "it crashed")
         return done.stdout if code == 0 else done.stderr
 

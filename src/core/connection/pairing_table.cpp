@@ -42,7 +42,8 @@ ref<connection> pairing_table::create(const address& peer, bool shared_memory) {
     endpoint->open(params);
   } catch (const error& failure) {
     if (counted) withdrawn_.insert(place_of(*endpoint));
-    explain_unreachable(worker_.profile(), theirs, failure);
+    // Shared memory works across versions, and is unreachable if the peer has just died.
+    if (!shared_memory) explain_unreachable(worker_.profile(), theirs, failure);
     throw;
   }
   return endpoint;

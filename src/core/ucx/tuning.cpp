@@ -67,14 +67,14 @@ void tune_shared_memory(config& settings, bool handles_failure) {
   set("RX_BUFS_GROW", "72");
 }
 
-// We watch coucx peers ourselves. Over RDMA, UCX's way takes a stopped peer for dead.
+// We watch coucx peers ourselves. Over RDMA, UCX's way takes a stopped peer for dead, and its lane makes
+// version 1.13 abort if an endpoint is closed while it connects.
 void tune_keepalive(config& settings, bool may_meet_plain_peers) {
   std::error_code absent;
   const bool has_cards = !std::filesystem::is_empty("/sys/class/infiniband", absent) && !absent;
   if (settings.get("KEEPALIVE_INTERVAL") || (may_meet_plain_peers && !has_cards)) return;
   // Turning it off drops a lane, which a plain peer expects. This is a year.
-  const bool keeps_lane = may_meet_plain_peers && ucx::survives_closing_in_wireup();
-  settings.modify("KEEPALIVE_INTERVAL", keeps_lane ? "31536000s" : "inf");
+  settings.modify("KEEPALIVE_INTERVAL", may_meet_plain_peers ? "31536000s" : "inf");
 }
 
 void tune_tcp(config& settings, const context_purpose& purpose) {

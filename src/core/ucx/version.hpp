@@ -18,9 +18,6 @@ static_assert(UCP_API_MAJOR == 1 && UCP_API_MINOR >= 13, "coucx needs UCX 1.13 o
 /// Whether `ucp_config_modify` understands a transport's own prefix, as in `TCP_TX_SEG_SIZE`.
 [[nodiscard]] inline bool accepts_transport_prefix() noexcept { return version() >= 117; }
 
-/// Whether an endpoint with a keepalive lane can be closed while its set-up messages wait on that.
-[[nodiscard]] inline bool survives_closing_in_wireup() noexcept { return version() >= 118; }
-
 /// Whether software-emulated atomics complete when peer failures are handled.
 [[nodiscard]] inline bool emulates_atomics_in_peer_mode() noexcept { return version() < 116; }
 
