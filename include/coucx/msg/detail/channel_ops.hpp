@@ -88,6 +88,7 @@ class channel_recv_waiter final : public message_waiter {
 class channel_recv_op final : public basic_op<channel_recv_op, channel_recv_waiter> {
  public:
   explicit channel_recv_op(channel_state* channel) noexcept : channel_(channel) {}
+  channel_recv_op(channel_recv_op&& other) noexcept : channel_recv_op(other.channel_) {}
 
   [[gnu::always_inline]] bool attempt() noexcept {
     if (channel_ == nullptr) [[unlikely]]
@@ -96,17 +97,22 @@ class channel_recv_op final : public basic_op<channel_recv_op, channel_recv_wait
     const std::byte* data = nullptr;
     std::size_t size = 0;
     if (!channel_->next_batched(data, size)) return false;
-    taken_ = channel_->receiver.batched(data, size);
+    data_ = data;
+    size_ = size;
+    // Assigning would test the empty reference first.
+    std::construct_at(&batch_, channel_->receiver.take_from_batch(size));
     return true;
   }
 
   channel_recv_waiter make_waiter() const noexcept { return channel_recv_waiter(channel_); }
-  [[gnu::always_inline]] message value() noexcept { return std::move(taken_); }
-  [[nodiscard]] std::ptrdiff_t weight() const noexcept { return batched_weight(taken_.size()); }
+  [[gnu::always_inline]] message value() noexcept { return {data_, size_, std::move(batch_)}; }
+  [[nodiscard]] std::ptrdiff_t weight() const noexcept { return batched_weight(size_); }
 
  private:
   channel_state* channel_;
-  message taken_;
+  const std::byte* data_;  // These three are set by an attempt that succeeds.
+  std::size_t size_;
+  ref<inbound> batch_;
 };
 
 }  // namespace coucx::detail

@@ -28,8 +28,12 @@ class channel_receiver final : job {
   }
   /// Hands out what next_batched() has just found.
   [[gnu::always_inline]] message batched(const std::byte* data, std::size_t size) noexcept {
+    return {data, size, take_from_batch(size)};
+  }
+  /// The same in parts: gives what keeps the bytes alive.
+  [[gnu::always_inline]] const ref<inbound>& take_from_batch(std::size_t size) noexcept {
     endpoint_.count_received(size);
-    return {data, size, current_};
+    return current_;
   }
 
   /// Moves on to the next batch, if it has come and this one has been read. Tells whether there is one to
