@@ -37,6 +37,7 @@ remote_memory::remote_memory(endpoint& through, const memory_descriptor& descrip
   if (!can_serve || shared_fate || (peer.path().rdma && has_key)) region.path = rma_path::native;
   if (!can_serve || (region.path == rma_path::native && !cpu_atomics)) region.atomic_path = rma_path::native;
   if (region.path != rma_path::native) return;
+  peer.uses_native_rma = true;
   if (packed.empty()) {
     region.bounds.rights = region.bounds.size == 0 ? region.bounds.rights : access::none;
   } else {

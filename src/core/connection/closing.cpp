@@ -172,8 +172,18 @@ task<status> connection::take_turns(std::vector<semaphore::permit>& turns) {
   co_return state_;
 }
 
+// Over TCP, UCX's flush asks the peer for an acknowledgement, and aborts if that is read just after a send has
+// failed. Without native RMA, an empty frame behind the earlier sends does as well.
 task<status> connection::flush_native() {
-  const auto submit = [this](const ucp_request_param_t& param) { return ucp_ep_flush_nbx(native_, &param); };
+  const bool by_frame = speaks_coucx && path_.tcp && !path_.rdma && !path_.same_host && !uses_native_rma &&
+                        !context->options.shared_fate;
+  const auto submit = [this, by_frame](ucp_request_param_t& param) {
+    if (!by_frame) return ucp_ep_flush_nbx(native_, &param);
+    static constexpr credit_frame empty;
+    param.op_attr_mask |= UCP_OP_ATTR_FIELD_FLAGS;
+    param.flags = am_flags_;
+    return ucp_am_send_nbx(native_, control_am_id, &empty, sizeof(empty), nullptr, 0, &param);
+  };
   auto call = ucp_call<transfer::memory::none>(this, "flush", {}, submit);
   co_return co_await status_of(call);
 }

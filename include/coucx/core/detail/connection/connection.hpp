@@ -50,6 +50,7 @@ class connection final : public peer_link {
   const address peer_address;
   const std::uint64_t ordinal;
   served_calls calls;
+  bool uses_native_rma = false;
 
  private:
   void on_control(const control_frame& frame, const_buffer payload) noexcept override;
