@@ -8,6 +8,7 @@
 namespace chaos {
 
 inline constexpr int exit_wrong_bytes = 3;
+inline constexpr unsigned burst_size = 16;
 
 /// What a victim does until it is killed.
 enum class part : std::uint8_t {

@@ -22,6 +22,11 @@ std::size_t excess(std::size_t now, std::size_t before) { return now > before ? 
 /// that is in the middle of one. They never shrink, so large blocks have a bound of their own.
 constexpr int large_block = 1 << 20;
 
+/// A segment each way for every connection that can be open at once, and the pools for unread messages.
+std::size_t most_in_large_blocks(unsigned victims) {
+  return (std::size_t{2} * detail::wide_tcp_segment * burst_size * victims) + (std::size_t{32} << 20);
+}
+
 std::size_t large_blocks() { return sanitized ? 0 : ::mallinfo2().hblkhd; }
 std::size_t small_blocks() { return heap_bytes() - large_blocks(); }
 
@@ -57,7 +62,7 @@ class survivor {
               << (growth >> 10) << " KiB, large blocks " << (large_blocks() >> 20) << " MiB\n"
               << "slowest report of a kill: " << slowest_ / 1ms << " ms\n";
     co_return hangs_ + crashes_ + wrong_bytes_ + disturbances_ + leaked_descriptors + leaked_files == 0 &&
-        growth < (4 << 20) && large_blocks() < (64 << 20);
+        growth < (4 << 20) && large_blocks() < most_in_large_blocks(options_.victims);
   }
 
  private:

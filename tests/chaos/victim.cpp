@@ -48,7 +48,8 @@ class victim {
       if (random_() % 2 == 0) co_await site_.dial(options_.port);
       die_after(1us * (random_() % (random_() % 2 == 0 ? 1500 : 12'000)));
     }
-    for (int i = 0; i < (options_.plays == part::burst ? 16 : 1); ++i) all.spawn(connect_again_and_again());
+    for (unsigned i = 0; i < (options_.plays == part::burst ? burst_size : 1); ++i)
+      all.spawn(connect_again_and_again());
     co_await all.join();
   }
 

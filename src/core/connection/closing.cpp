@@ -172,8 +172,8 @@ task<status> connection::take_turns(std::vector<semaphore::permit>& turns) {
   co_return state_;
 }
 
-// Over TCP, UCX's flush asks the peer for an acknowledgement, and aborts if that is read just after a send has
-// failed. Without native RMA, an empty frame behind the earlier sends does as well.
+// Over TCP, UCX's flush asks the peer for an acknowledgement, and aborts if that is read just after a send
+// has failed. Without native RMA, an empty frame behind the earlier sends does as well.
 task<status> connection::flush_native() {
   const bool by_frame = speaks_coucx && path_.tcp && !path_.rdma && !path_.same_host && !uses_native_rma &&
                         !context->options.shared_fate;
