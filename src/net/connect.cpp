@@ -82,7 +82,9 @@ class client_handshake final : public handshake {
 
   bool could_not_reach(const offer_message& offer) {
     // The server's worker may have stopped listening, in which case it can offer another.
-    if (way_ == route::tcp && !std::exchange(request_.last_offer_was_deaf, true)) return false;
+    constexpr int most_deaf_offers = 2;  // A loop that connects to itself has two workers.
+    request_.last_offer_was_deaf = way_ == route::tcp && ++deaf_offers_ <= most_deaf_offers;
+    if (request_.last_offer_was_deaf) return false;
     const std::string translation = translation_of(offer.server.socket);
     const std::string hint =
         "UCX could not connect to the peer's worker; see UCX_NET_DEVICES and UCX_TCP_PORT_RANGE";
@@ -119,6 +121,7 @@ class client_handshake final : public handshake {
   }
 
   request_message request_;
+  int deaf_offers_ = 0;
 };
 
 task<endpoint> shake_hands(worker_source workers, std::string host, std::uint16_t port,

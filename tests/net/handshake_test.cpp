@@ -3,6 +3,7 @@
 #include <poll.h>
 #include <sys/prctl.h>
 #include <sys/resource.h>
+#include <sys/socket.h>
 
 #include <thread>
 
@@ -115,6 +116,42 @@ TCP_TEST(with_a_server, one_that_runs_out_of_descriptors_says_so_and_recovers) {
     }
     co_await stop_server();
   }
+}
+
+/// Where this process listens, other than on `except`, each with a new socket to connect there.
+std::vector<std::pair<detail::descriptor, sockaddr>> sockets_for_listeners(int except) {
+  std::vector<std::pair<detail::descriptor, sockaddr>> found;
+  for (int fd = 0; fd < 256; ++fd) {
+    int listens = 0;
+    socklen_t size = sizeof(listens);
+    if (fd == except || ::getsockopt(fd, SOL_SOCKET, SO_ACCEPTCONN, &listens, &size) != 0 || listens == 0)
+      continue;
+    found.emplace_back(detail::descriptor(::socket(AF_INET, SOCK_STREAM, 0), "socket"), sockaddr());
+    size = sizeof(sockaddr);
+    ::getsockname(fd, &found.back().second, &size);
+  }
+  return found;
+}
+
+// If UCX once fails to accept a connection, that worker never listens again.
+TCP_TEST(handshakes, clients_are_served_again_after_the_program_has_used_up_its_descriptors) {
+  auto [a, b] = co_await connected();
+  task_group echoes;
+  echoes.spawn(echo(std::move(b)));
+  const auto knocks = sockets_for_listeners(door.native_handle());
+  EXPECT_EQ(knocks.size(), 2U);
+  rlimit before{};
+  ::getrlimit(RLIMIT_NOFILE, &before);
+  const rlimit none{0, before.rlim_max};
+  ::setrlimit(RLIMIT_NOFILE, &none);
+  for (const auto& [fd, address] : knocks) EXPECT_EQ(::connect(fd.get(), &address, sizeof(address)), 0);
+  co_await sleep_for(100ms);
+  ::setrlimit(RLIMIT_NOFILE, &before);
+
+  auto [c, d] = co_await connected();
+  echoes.spawn(echo(std::move(d)));
+  co_await check_echo(c, 1);
+  co_await check_echo(a, 2);
 }
 
 SHM_TEST(with_a_server, a_burst_beyond_its_descriptors_is_refused_by_name) {
