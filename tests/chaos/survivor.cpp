@@ -16,6 +16,8 @@ using namespace coucx;
 using namespace coucx::testing;
 using namespace std::chrono_literals;
 
+constexpr pool_options pool_settings{.limit = 64 << 20};
+
 std::size_t excess(std::size_t now, std::size_t before) { return now > before ? now - before : 0; }
 
 /// The pools of the worker for TCP grow in blocks of more than this, until they hold a segment for each peer
@@ -26,9 +28,6 @@ constexpr int large_block = 1 << 20;
 std::size_t most_in_large_blocks(unsigned victims) {
   return (std::size_t{2} * detail::wide_tcp_segment * burst_size * victims) + (std::size_t{32} << 20);
 }
-
-std::size_t large_blocks() { return sanitized ? 0 : ::mallinfo2().hblkhd; }
-std::size_t small_blocks() { return heap_bytes() - large_blocks(); }
 
 class survivor {
  public:
@@ -42,13 +41,13 @@ class survivor {
     detail::remove_orphaned_segments(ucx_.state()->transports.general());
     const std::size_t files = files_in_dev_shm();
     const std::size_t descriptors = open_descriptors();
-    std::size_t early_memory = 0;
-    co_await with_bystanders(torment_all(early_memory));
-    pool_.check_leaks();
-    pool_ = buffer_pool(ucx_);
+    co_await with_bystanders(torment_all(options_.kills / 10));
+    const std::size_t early_memory = heap_in_use().small_blocks;
+    co_await with_bystanders(torment_all(options_.kills - (options_.kills / 10)));
     const std::size_t leaked_descriptors = excess(open_descriptors(), descriptors);
     const std::size_t leaked_files = excess(files_in_dev_shm(), files);
-    const std::size_t growth = excess(small_blocks(), early_memory);
+    const heap_use heap = heap_in_use();
+    const std::size_t growth = excess(heap.small_blocks, early_memory);
     sessions_.cancel();
     co_await until([&] { return sessions_.empty(); }, 5s);
 
@@ -59,10 +58,10 @@ class survivor {
               << "hangs " << hangs_ << ", crashes " << crashes_ << ", wrong bytes " << wrong_bytes_
               << ", errors seen by the bystanders " << disturbances_ << ", leaked descriptors "
               << leaked_descriptors << ", files left in /dev/shm " << leaked_files << ", heap growth "
-              << (growth >> 10) << " KiB, large blocks " << (large_blocks() >> 20) << " MiB\n"
+              << (growth >> 10) << " KiB, large blocks " << (heap.large_blocks >> 20) << " MiB\n"
               << "slowest report of a kill: " << slowest_ / 1ms << " ms\n";
     co_return hangs_ + crashes_ + wrong_bytes_ + disturbances_ + leaked_descriptors + leaked_files == 0 &&
-        growth < (4 << 20) && large_blocks() < most_in_large_blocks(options_.victims);
+        growth < (4 << 20) && heap.large_blocks < most_in_large_blocks(options_.victims);
   }
 
  private:
@@ -79,17 +78,15 @@ class survivor {
     }
     co_await until([this] { return open_.empty(); }, 10s);
     co_await sleep_for(200ms);
+    pool_.check_leaks();
+    pool_ = buffer_pool(ucx_, pool_settings);
   }
 
-  task<> torment_all(std::size_t& early_memory) {
-    for (const std::uint64_t share :
-         std::array{options_.kills / 10, options_.kills - (options_.kills / 10)}) {
-      kills_left_ = share;
-      task_group tormentors;
-      for (unsigned i = 0; i < options_.victims; ++i) tormentors.spawn(torment());
-      co_await tormentors.join();
-      if (early_memory == 0) early_memory = small_blocks();
-    }
+  task<> torment_all(std::uint64_t kills) {
+    kills_left_ = kills;
+    task_group tormentors;
+    for (unsigned i = 0; i < options_.victims; ++i) tormentors.spawn(torment());
+    co_await tormentors.join();
     co_await sleep_for(2s);  // Until even an empty file that a victim left in /dev/shm counts as abandoned.
   }
 
@@ -204,7 +201,7 @@ class survivor {
   context ucx_{{.cancel_grace = 20ms}};
   site site_;
   acceptor door_ = site_.listen();
-  buffer_pool pool_{ucx_, {.limit = 64 << 20}};
+  buffer_pool pool_{ucx_, pool_settings};
   std::minstd_rand random_;
   std::uint64_t kills_left_ = 0;
   std::map<pid_t, int> open_;  // How many connections each victim has, or is being offered.

@@ -171,12 +171,12 @@ TCP_TEST(scale, memory_stays_flat_while_clients_come_and_go) {
     co_await control.tag_send(bytes_of(port), 0);
     std::size_t before = 0;
     for (std::size_t i = 0; i < cycles; ++i) {
-      if (i == cycles / 4) before = heap_bytes();
+      if (i == cycles / 4) before = heap_in_use().total();
       auto peer = co_await entrance->accept();
       co_await echo_once(peer);
       co_await peer.closed();
     }
-    EXPECT_LE(heap_bytes(), before + (10 * cycles));
+    EXPECT_LE(heap_in_use().total(), before + (10 * cycles));
   }
 }
 

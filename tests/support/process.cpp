@@ -81,11 +81,15 @@ std::size_t resident_bytes() { return bytes_in("/proc/self/smaps_rollup", "Pss:"
 
 std::size_t pinned_bytes() { return bytes_in("/proc/self/status", "VmPin:"); }
 
-std::size_t heap_bytes() {
+heap_use heap_in_use() {
+  if (sanitized) return {};
+  auto& cache = detail::this_recycler;
+  for (std::size_t index = 0; index < cache.heads.size(); ++index) {
+    for (void*& head = cache.heads.at(index); head != nullptr; cache.room += std::size_t{1} << index)
+      ::operator delete(std::exchange(head, *static_cast<void**>(head)));
+  }
   const auto info = ::mallinfo2();
-  const std::size_t room = detail::this_recycler.room;
-  const std::size_t cached = room == 0 ? 0 : detail::recycler::capacity - room;
-  return sanitized ? 1 : info.uordblks + info.hblkhd - cached;
+  return {info.uordblks, info.hblkhd};
 }
 
 std::chrono::microseconds cpu_time() {

@@ -35,8 +35,13 @@ std::size_t open_descriptors();
 std::size_t resident_bytes();
 /// What the kernel has locked for cards.
 std::size_t pinned_bytes();
-/// Without what the recycler has cached. A sanitizer's heap shows as 1.
-std::size_t heap_bytes();
+struct heap_use {
+  [[nodiscard]] std::size_t total() const { return small_blocks + large_blocks; }
+  std::size_t small_blocks = 0;
+  std::size_t large_blocks = 0;  // Those that malloc has mapped one by one.
+};
+/// Empties the recycler's cache first. Under a sanitizer it gives zeros.
+heap_use heap_in_use();
 std::size_t files_in_dev_shm();
 std::chrono::microseconds cpu_time();
 void raise_descriptor_limit();
