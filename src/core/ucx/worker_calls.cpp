@@ -1,12 +1,12 @@
 #include "core/ucx/worker_calls.hpp"
 
 #include <array>
+#include <utility>
 
 #include "core/ucx/version.hpp"
 #include "coucx/core/detail/ucx/handles.hpp"
 #include "coucx/core/detail/ucx/process_hooks.hpp"
 #include "coucx/core/detail/ucx/status.hpp"
-#include "coucx/io/clock.hpp"
 
 namespace coucx::detail {
 
@@ -45,21 +45,25 @@ bool restock(ucp_worker_h worker) noexcept try {
   static const std::array<std::byte, 4096> filler{};
   ucp_request_param_t param{};
   const auto tag = reinterpret_cast<ucp_tag_t>(loopback);  // No peer would choose it.
-  discard_unmatched_tags(worker);
-  forget_request(ucp_tag_send_nbx(loopback, filler.data(), filler.size(), tag, &param));
+  // UCX drops what it has no buffer for, so the message goes once the peer's have left the queue.
   bool restocked = false;
-  ucp_tag_recv_info_t info;
-  for (const auto limit = clock::now() + std::chrono::milliseconds(100);
-       !restocked && clock::now() < limit;) {
-    ucx_pool_exhausted = false;
-    ucp_worker_progress(worker);
-    restocked = ucp_tag_probe_nb(worker, tag, ~ucp_tag_t{0}, 0, &info) != nullptr;
+  bool quiet = false;
+  for (int polls = 0, sent = 0; !restocked && polls < 4096 && sent < 8; ++polls) {
     discard_unmatched_tags(worker);
+    if (quiet) {
+      forget_request(ucp_tag_send_nbx(loopback, filler.data(), filler.size(), tag, &param));
+      ++sent;
+    }
+    quiet = ucp_worker_progress(worker) == 0;
+    ucp_tag_recv_info_t info;
+    restocked = !std::exchange(ucx_pool_exhausted, false) &&
+                ucp_tag_probe_nb(worker, tag, ~ucp_tag_t{0}, 0, &info) != nullptr;
   }
+  discard_unmatched_tags(worker);
   param.op_attr_mask = UCP_OP_ATTR_FIELD_FLAGS;
   param.flags = UCP_EP_CLOSE_FLAG_FORCE;
   forget_request(ucp_ep_close_nbx(loopback, &param));
-  return through_queue && restocked && !std::exchange(ucx_pool_exhausted, false);
+  return through_queue && restocked;
 } catch (const std::exception&) {
   return false;
 }
