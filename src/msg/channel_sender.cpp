@@ -159,9 +159,9 @@ task<status> channel_sender::send_by_rendezvous(std::span<const const_buffer> pi
   auto call = ucp_call(&endpoint_, "channel::send", whole, [&](ucp_request_param_t& param) {
     header.sequence = start_large(size);
     const envelope to{id_, bytes_of(header).data(), sizeof(header)};
-    if (pieces.size() == 1) return submit(send_kind::am, endpoint_, to, whole.data(), size, param);
+    if (pieces.size() == 1) return submit(send_kind::am, endpoint_, to, whole, param);
     list.describe(param);
-    return submit(send_kind::am, endpoint_, to, list.data(), list.count(), param);
+    return submit(send_kind::am, endpoint_, to, {list.data(), list.count()}, param);
   });
   co_return co_await status_of(call);
 }

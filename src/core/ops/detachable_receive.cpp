@@ -69,10 +69,7 @@ class detachable_receive final : public transfer, public recycled {
         return scatter(*self.worker_.context, {data, size}, self.pieces_, offset).ok() ? UCS_OK
                                                                                        : UCS_ERR_IO_ERROR;
       };
-      calls.finish = [](void* /*self*/) {};
-      ucp_datatype_t made = 0;
-      ucp_dt_create_generic(&calls, nullptr, &made);
-      return made;
+      return make_datatype(calls);
     }();
     return shared;
   }

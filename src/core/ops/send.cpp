@@ -8,9 +8,9 @@ auto send_call(send_kind kind, peer_link& endpoint, const envelope& to, std::siz
                const iov_list* list = nullptr) {
   return ucp_call(&endpoint, name_of(kind), data, [=, &endpoint, &to](ucp_request_param_t& param) {
     endpoint.outgoing(family_of(kind)).spend(cost_of(kind, to, size));
-    if (list == nullptr) return submit(kind, endpoint, to, data.data(), data.size(), param);
+    if (list == nullptr) return submit(kind, endpoint, to, data, param);
     list->describe(param);
-    return submit(kind, endpoint, to, list->data(), list->count(), param);
+    return submit(kind, endpoint, to, {list->data(), list->count()}, param);
   });
 }
 
@@ -33,18 +33,50 @@ task<status> send_in_parts(peer_link& endpoint, std::span<const const_buffer> pi
   co_return {};
 }
 
+/// The datatype of one const_buffer that UCX copies into its segment.
+ucp_datatype_t copied_buffer() noexcept {
+  static const ucp_datatype_t shared = [] {
+    ucp_generic_dt_ops_t calls{};
+    calls.start_pack = [](void* /*context*/, const void* bytes, std::size_t /*count*/) {
+      return const_cast<void*>(bytes);
+    };
+    calls.packed_size = [](void* bytes) { return static_cast<const_buffer*>(bytes)->size(); };
+    calls.pack = [](void* pointer, std::size_t offset, void* to, std::size_t room) {
+      const auto& bytes = *static_cast<const_buffer*>(pointer);
+      const std::size_t count = std::min(room, bytes.size() - offset);
+      copy_host(static_cast<std::byte*>(to), bytes.data() + offset, count);
+      return count;
+    };
+    return make_datatype(calls);
+  }();
+  return shared;
+}
+
 }  // namespace
 
+ucp_datatype_t make_datatype(ucp_generic_dt_ops_t calls) noexcept {
+  calls.finish = [](void* /*state*/) {};
+  ucp_datatype_t made = 0;
+  ucp_dt_create_generic(&calls, nullptr, &made);
+  return made;
+}
+
 ucs_status_ptr_t submit_tag_frame(const peer_link& endpoint, const tag_t& tag, bool synchronous,
-                                  const void* data, std::size_t count, ucp_request_param_t& param) noexcept {
+                                  const const_buffer& data, ucp_request_param_t& param) noexcept {
+  const std::size_t count = data.size();
   param.op_attr_mask |= UCP_OP_ATTR_FIELD_FLAGS;
   param.flags = endpoint.am_flags();
   if (synchronous) {
     param.flags |= UCP_AM_SEND_FLAG_RNDV;  // A rendezvous ends only once a receive has matched it.
   } else if (count < rendezvous_threshold && count + sizeof(tag) >= rendezvous_threshold) {
     param.flags |= UCP_AM_SEND_FLAG_EAGER;  // UCX would count the tag towards the threshold.
+  } else if (endpoint.path().copies_short_frames && count <= short_message && data.ordinary() &&
+             (param.op_attr_mask & UCP_OP_ATTR_FIELD_DATATYPE) == 0) {
+    param.op_attr_mask |= UCP_OP_ATTR_FIELD_DATATYPE;
+    param.datatype = copied_buffer();
+    return ucp_am_send_nbx(endpoint.native(), tag_am_id, &tag, sizeof(tag), &data, 1, &param);
   }
-  return ucp_am_send_nbx(endpoint.native(), tag_am_id, &tag, sizeof(tag), data, count, &param);
+  return ucp_am_send_nbx(endpoint.native(), tag_am_id, &tag, sizeof(tag), data.data(), count, &param);
 }
 
 void iov_list::add(const_buffer piece) {

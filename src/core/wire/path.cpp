@@ -26,6 +26,7 @@ path path::of(ucp_ep_h endpoint, const transport_settings& settings) {
   found.rdma = first.starts_with("rc_") || first.starts_with("dc_");
   found.tcp =
       std::ranges::any_of(found.transports, [](const std::string& name) { return name.starts_with("tcp/"); });
+  found.copies_short_frames = first.starts_with("tcp/");
   const std::uint32_t tcp_segment = first.starts_with("tcp/") ? settings.tcp_send_segment : 0;
   if (tcp_segment >= plain_tcp_segment) found.segment_payload = tcp_segment_payload;
   // UCX would keep a longer part in a far larger buffer, from a pool of 128.

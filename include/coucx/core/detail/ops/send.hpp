@@ -50,16 +50,22 @@ struct envelope {
          size < rendezvous_threshold;
 }
 
-/// Sends a tagged message as an active message. `tag` must stay where it is until the send has ended.
-ucs_status_ptr_t submit_tag_frame(const peer_link& endpoint, const tag_t& tag, bool synchronous,
-                                  const void* data, std::size_t count, ucp_request_param_t& param) noexcept;
+/// A datatype whose bytes UCX reaches through `calls`, and whose state needs no cleaning up.
+[[nodiscard]] ucp_datatype_t make_datatype(ucp_generic_dt_ops_t calls) noexcept;
 
-/// `count` is in bytes, or in elements of the datatype that `param` names.
+/// Sends a tagged message as an active message.
+ucs_status_ptr_t submit_tag_frame(const peer_link& endpoint, const tag_t& tag, bool synchronous,
+                                  const const_buffer& data, ucp_request_param_t& param) noexcept;
+
+/// If `param` names a datatype, `bytes` are its elements. Otherwise `bytes` itself, like `to`, must stay
+/// where it is until the send has ended.
 [[gnu::always_inline]] inline ucs_status_ptr_t submit(send_kind kind, const peer_link& endpoint,
-                                                      const envelope& to, const void* data, std::size_t count,
+                                                      const envelope& to, const const_buffer& bytes,
                                                       ucp_request_param_t& param) noexcept {
   if (family_of(kind) == family::tag && endpoint.frames_tags())
-    return submit_tag_frame(endpoint, to.tag_or_id, kind == send_kind::tag_sync, data, count, param);
+    return submit_tag_frame(endpoint, to.tag_or_id, kind == send_kind::tag_sync, bytes, param);
+  const void* data = bytes.data();
+  const std::size_t count = bytes.size();
   switch (kind) {
     case send_kind::tag:
       return ucp_tag_send_nbx(endpoint.native(), data, count, to.tag_or_id, &param);
@@ -153,7 +159,7 @@ class send_op final : public basic_op<send_op<Kind>, send_waiter> {
     };
     endpoint.describe_memory(param, data_);
     const std::size_t size = data_.size();
-    void* returned = submit(Kind, endpoint, to_, data_.data(), size, param);
+    void* returned = submit(Kind, endpoint, to_, data_, param);
     credit.spend(cost_of(Kind, to_, size));
     endpoint.count_sent(size);
     if (returned == nullptr) [[likely]]

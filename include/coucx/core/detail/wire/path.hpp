@@ -17,6 +17,8 @@ struct path {
   bool same_host = false;
   bool rdma = false;
   bool tcp = false;  // Whether any lane uses it.
+  /// UCX would hand the kernel a short frame in five pieces, which costs more than joining them.
+  bool copies_short_frames = false;
   std::size_t segment_payload = default_segment_payload;
   std::size_t stream_part = SIZE_MAX;  // The most stream data that one call may send.
 };
