@@ -157,7 +157,7 @@ template <detail::plain_data T>
 
 namespace detail {
 
-/// memcpy that accepts empty ranges, and unclaimed short ones the library call.
+/// memcpy that accepts empty ranges, and spares short ones the library call.
 [[gnu::always_inline]] inline void copy_host(std::byte* to, const std::byte* from,
                                              std::size_t size) noexcept {
   if (size - 8 <= 8) {

@@ -100,7 +100,7 @@ class reactor final : public scheduler, public std::enable_shared_from_this<reac
     rouse();
   }
 
-  /// Polls in the loop's place until `done()`, which unclaimed an operation on a prompt source its
+  /// Polls in the loop's place until `done()`, which spares an operation on a prompt source its
   /// suspension. It gives up after a few microseconds, or once `item` is dry and the loop has something else
   /// to do. `poll` stands in for `item.poll()`.
   template <std::predicate Poll, std::predicate Done>
