@@ -44,7 +44,11 @@ void worker::fence() { detail::check(ucp_worker_fence(running_state("fence").nat
 
 bool worker::progress() { return running_state("worker::progress").poll(); }
 
-bool worker::arm() { return running_state("worker::arm").arm_transports(); }
+bool worker::arm() {
+  const ucs_status_t code = running_state("worker::arm").arm_transports();
+  if (code != UCS_ERR_BUSY) detail::check(code, "worker::arm");
+  return code == UCS_OK;
+}
 
 task<> worker::wait() {
   const detail::ref running(&running_state("worker::wait"));

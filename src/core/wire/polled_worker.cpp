@@ -81,12 +81,13 @@ void polled_worker::drain_streams() noexcept {
 
 // Some cards signal only the completions that come after the call, so one more poll must find those before
 // it.
-bool polled_worker::arm_transports() noexcept {
-  return ucp_worker_arm(native()) == UCS_OK && !(ucp->has_cards && poll());
+ucs_status_t polled_worker::arm_transports() noexcept {
+  const ucs_status_t code = ucp_worker_arm(native());
+  return code == UCS_OK && ucp->has_cards && poll() ? UCS_ERR_BUSY : code;
 }
 
 bool polled_worker::arm() noexcept {
-  if (poll() || !arm_transports()) return false;
+  if (poll() || arm_transports() != UCS_OK) return false;
   watch(*loop, event_fd_, EPOLLIN);
   return true;
 }

@@ -30,8 +30,8 @@ class polled_worker : public am_origin, public source {
   [[nodiscard]] bool undigested() const noexcept { return undigested_; }
   /// Polls until nothing more arrives, within a bound.
   void drain() noexcept;
-  /// Asks UCX to signal its descriptor on the next event. False if there has been one already.
-  [[nodiscard]] bool arm_transports() noexcept;
+  /// Asks UCX to signal its descriptor on the next event. UCS_ERR_BUSY if there has been one already.
+  [[nodiscard]] ucs_status_t arm_transports() noexcept;
   /// Hands each link the stream data that UCX holds for it.
   void drain_streams() noexcept;
 
