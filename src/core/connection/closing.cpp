@@ -128,8 +128,7 @@ void connection::say_goodbye() noexcept {
 // safe.
 void connection::sever_if_stalled() noexcept {
   if (!path_.tcp || (speaks_coucx && last_live_stage_ < life_stage::open)) return;
-  if (speaks_coucx)
-    post_control(credit_frame());  // It changes nothing, and waits only if its socket is full.
+  if (speaks_coucx) post_control(empty_frame);  // It waits only if its socket is full.
   const bool is_probed = speaks_coucx && path_.transports.size() == 1;
   if (is_probed ? transfers.unsent_control > 0 : !transfers.empty())
     or_fail([this] { sever_sockets_of(native_, worker->event_fd()); });
@@ -179,10 +178,9 @@ task<status> connection::flush_native() {
                         !context->options.shared_fate;
   const auto submit = [this, by_frame](ucp_request_param_t& param) {
     if (!by_frame) return ucp_ep_flush_nbx(native_, &param);
-    static constexpr credit_frame empty;
     param.op_attr_mask |= UCP_OP_ATTR_FIELD_FLAGS;
     param.flags = am_flags_;
-    return ucp_am_send_nbx(native_, control_am_id, &empty, sizeof(empty), nullptr, 0, &param);
+    return ucp_am_send_nbx(native_, control_am_id, &empty_frame, sizeof(empty_frame), nullptr, 0, &param);
   };
   auto call = ucp_call<transfer::memory::none>(this, "flush", {}, submit);
   co_return co_await status_of(call);

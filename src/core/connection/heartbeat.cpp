@@ -15,7 +15,7 @@ class heartbeat final : public attachment, timer {
       delete this;
       return;
     }
-    if (link_.transfers.unsent_control == 0) link_.post_control(credit_frame());
+    if (link_.transfers.unsent_control == 0) link_.post_control(empty_frame);
     link_.touch();
     link_.or_fail([this] { schedule(); });
   }

@@ -43,6 +43,9 @@ struct credit_frame {
   std::uint64_t amount = 0;
 };
 
+/// It changes nothing at the peer, so it only shows whether the way there is open.
+inline constexpr credit_frame empty_frame;
+
 /// Everything has been sent.
 using close_frame = bare_frame<2>;
 
