@@ -64,6 +64,15 @@ socket_address ip_endpoint::to_socket_address() const noexcept {
   return socket_address(reinterpret_cast<const sockaddr&>(six));
 }
 
+std::optional<socket_address> end_of(int fd, decltype(&::getsockname) query) {
+  sockaddr_storage address{};
+  socklen_t size = sizeof(address);
+  auto* generic = reinterpret_cast<sockaddr*>(&address);
+  if (query(fd, generic, &size) != 0 || (address.ss_family != AF_INET && address.ss_family != AF_INET6))
+    return {};
+  return socket_address(*generic);
+}
+
 std::string interface_between(const ip_endpoint& local, const ip_endpoint& peer) {
   if (local.host == peer.host || (is_ipv4(local) && local.host.at(mapped_prefix.size()) == IN_LOOPBACKNET))
     return "lo";

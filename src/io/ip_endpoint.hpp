@@ -1,5 +1,7 @@
 #pragma once
 
+#include <sys/socket.h>
+
 #include <array>
 #include <cstdint>
 #include <optional>
@@ -18,6 +20,9 @@ struct ip_endpoint {
   std::array<std::uint8_t, 16> host{};
   std::uint16_t port = 0;
 };
+
+/// `query` is getsockname or getpeername. Gives nothing unless `fd` is a socket for IP.
+[[nodiscard]] std::optional<socket_address> end_of(int fd, decltype(&::getsockname) query);
 
 /// The interface that a connection between `local` and `peer` uses here. Throws if none has that address.
 [[nodiscard]] std::string interface_between(const ip_endpoint& local, const ip_endpoint& peer);

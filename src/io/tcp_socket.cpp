@@ -13,6 +13,7 @@
 #include "coucx/coro/adapters.hpp"
 #include "coucx/coro/operation.hpp"
 #include "coucx/io/detail/remote_job.hpp"
+#include "io/ip_endpoint.hpp"
 
 namespace coucx::detail {
 namespace {
@@ -131,11 +132,9 @@ tcp_socket tcp_socket::listen(const std::string& host, std::uint16_t port, bool 
 }
 
 socket_address tcp_socket::local_address() const {
-  sockaddr_storage bound{};
-  socklen_t size = sizeof(bound);
-  auto* generic = reinterpret_cast<sockaddr*>(&bound);
-  if (::getsockname(fd(), generic, &size) != 0) raise_errno("getsockname");
-  return socket_address(*generic);
+  const auto bound = end_of(fd(), ::getsockname);
+  if (!bound) raise_errno("getsockname");
+  return *bound;
 }
 
 std::optional<tcp_socket> tcp_socket::try_accept() const {

@@ -46,16 +46,6 @@ class async_thread_pause {
   std::latch resumed_{1};
 };
 
-/// `query` is getsockname or getpeername. Gives nothing unless `fd` is a socket for IP.
-std::optional<socket_address> end_of(int fd, decltype(&::getsockname) query) {
-  sockaddr_storage address{};
-  socklen_t size = sizeof(address);
-  auto* generic = reinterpret_cast<sockaddr*>(&address);
-  if (query(fd, generic, &size) != 0 || (address.ss_family != AF_INET && address.ss_family != AF_INET6))
-    return {};
-  return socket_address(*generic);
-}
-
 bool came_through(int fd, const socket_address& listening) {
   const auto own = end_of(fd, ::getsockname);
   const bool any_host = listening.host() == "0.0.0.0" || listening.host() == "::";
