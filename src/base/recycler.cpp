@@ -12,23 +12,23 @@ __asan_init();  // NOLINT(bugprone-reserved-identifier,readability-identifier-na
 namespace coucx::detail {
 namespace {
 
-void free_all() noexcept {
-  for (void*& head : this_recycler.heads) {
-    while (head != nullptr) ::operator delete(std::exchange(head, *static_cast<void**>(head)));
-  }
-}
-
 constinit thread_local bool thread_ended = false;
 
 struct thread_cleanup {
   ~thread_cleanup() {
-    free_all();
-    this_recycler.room = 0;
+    recycler::free_all();
     thread_ended = true;
   }
 };
 
 }  // namespace
+
+void recycler::free_all() noexcept {
+  for (void*& head : this_recycler.heads) {
+    while (head != nullptr) ::operator delete(std::exchange(head, *static_cast<void**>(head)));
+  }
+  this_recycler.room = 0;
+}
 
 void* recycler::allocate_fresh(std::size_t size) {
   const unsigned index = class_of(size);

@@ -83,11 +83,7 @@ std::size_t pinned_bytes() { return bytes_in("/proc/self/status", "VmPin:"); }
 
 heap_use heap_in_use() {
   if (sanitized) return {};
-  auto& cache = detail::this_recycler;
-  for (std::size_t index = 0; index < cache.heads.size(); ++index) {
-    for (void*& head = cache.heads.at(index); head != nullptr; cache.room += std::size_t{1} << index)
-      ::operator delete(std::exchange(head, *static_cast<void**>(head)));
-  }
+  detail::recycler::free_all();
   const auto info = ::mallinfo2();
   return {info.uordblks, info.hblkhd};
 }

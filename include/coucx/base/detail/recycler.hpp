@@ -26,6 +26,8 @@ struct recycler {
   static void deallocate(void* block, std::size_t size) noexcept;
   static void* allocate_fresh(std::size_t size);
   static void make_room_or_free(void* block, std::size_t size) noexcept;
+  /// Empties this thread's cache.
+  static void free_all() noexcept;
 
   std::array<void*, 65> heads{};
   std::size_t room = 0;  // Stays zero until the thread's clean-up is registered.
