@@ -120,7 +120,7 @@ class Perftest(Programs):
 
 class Rdma(Programs):
     def setUp(self):
-        self.port = os.environ.get("COUCX_TEST_RDMA") or self.skipTest("it needs COUCX_TEST_RDMA")
+        self.port = os.environ.get("COUCX_TEST_RDMA", "").split(",")[0] or self.skipTest("it needs COUCX_TEST_RDMA")
         self.over_rdma = ["env", "UCX_TLS=rc,ud", f"UCX_NET_DEVICES={self.port}"]
 
     def test_helloworld(self):

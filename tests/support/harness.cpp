@@ -43,18 +43,28 @@ config config_for(std::string_view transport) {
   config settings;
   if (transport == "tcp") settings.modify("TLS", "tcp");
   if (transport == "rdma") settings.modify("TLS", "rc,ud").modify("NET_DEVICES", rdma_port());
+  if (transport == "rails") settings.modify("TLS", "rc,ud").modify("NET_DEVICES", rdma_ports());
   if (transport == "cards") settings.modify("NET_DEVICES", "lo," + rdma_port());
   return settings;
 }
 
-std::string rdma_port() {
+std::string rdma_ports() {
   const char* port = std::getenv("COUCX_TEST_RDMA");
   return port != nullptr ? port : "";
 }
 
+std::string rdma_port() { return rdma_ports().substr(0, rdma_ports().find(',')); }
+
+std::vector<std::string> fabrics_under_test() {
+  if (rdma_port().empty()) return {};
+  if (rdma_port() == rdma_ports()) return {"rdma"};
+  return {"rdma", "rails"};
+}
+
 std::vector<std::string> transports_under_test() {
-  if (rdma_port().empty()) return {"shm", "tcp"};
-  return {"shm", "tcp", "rdma"};
+  std::vector<std::string> all = fabrics_under_test();
+  all.insert(all.begin(), {"shm", "tcp"});
+  return all;
 }
 
 std::string listener_host() {
@@ -74,7 +84,9 @@ std::string transport_of(const endpoint& peer) {
   const std::string& name = peer.transports().at(0);
   if (name == "posix/memory") return "shm";
   if (name == "tcp/lo") return "tcp";
-  return name.ends_with('/' + rdma_port()) ? "rdma" : name;
+  const auto is_on_first_port = [](const std::string& each) { return each.ends_with('/' + rdma_port()); };
+  if (std::ranges::all_of(peer.transports(), is_on_first_port)) return "rdma";
+  return name.starts_with("rc_") ? "rails" : name;
 }
 
 std::vector<std::string> take_complaints() {

@@ -24,10 +24,14 @@ bytes pattern(std::size_t size, std::uint64_t seed = 0);
 bool same(const_buffer left, const_buffer right);
 
 /// "shm" leaves the choice to coucx's defaults; "tcp" and "rdma" rule the others out. "cards" is like "shm",
-/// but lets UCX see the RDMA port too.
+/// but lets UCX see the RDMA port too. "rails" is like "rdma", with every port.
 config config_for(std::string_view transport);
-/// The port that `COUCX_TEST_RDMA` names, such as "rxe0:1". Without one, nothing runs over RDMA.
+/// The ports that `COUCX_TEST_RDMA` lists, such as "rxe0:1,rxe1:1". Without one, nothing runs over RDMA.
+std::string rdma_ports();
+/// The first of them.
 std::string rdma_port();
+/// "rdma" and "rails", as far as there are ports for them.
+std::vector<std::string> fabrics_under_test();
 std::vector<std::string> transports_under_test();
 /// Where a native listener goes: on that port's address if there is one, since rdmacm needs it.
 std::string listener_host();
@@ -80,9 +84,9 @@ class loop_test : public ::testing::Test {
 class transport_test : public loop_test, public ::testing::WithParamInterface<std::string> {
  protected:
   [[nodiscard]] static bool over_shm() { return GetParam() == "shm"; }
-  [[nodiscard]] static bool over_rdma() { return GetParam() == "rdma"; }
+  [[nodiscard]] static bool over_rdma() { return GetParam() == "rdma" || GetParam() == "rails"; }
   /// What a connection uses that may not use shared memory.
-  [[nodiscard]] static std::string network() { return over_rdma() ? "rdma" : "tcp"; }
+  [[nodiscard]] static std::string network() { return over_rdma() ? GetParam() : "tcp"; }
 
   /// Both ends in this process.
   task<endpoint_pair> connected() { return connected(ucx, ucx); }
@@ -130,6 +134,15 @@ bool add_program(std::string_view name, int (*body)(std::string_view transport, 
 /// Like TRANSPORT_TEST, for what concerns only one transport.
 #define TCP_TEST(suite, name) COUCX_TEST_OF(COUCX_TCP_TEST, suite, name)
 #define SHM_TEST(suite, name) COUCX_TEST_OF(COUCX_SHM_TEST, suite, name)
+
+/// With one rail, and with two.
+#define RDMA_TEST(suite, name) COUCX_TEST_OF(COUCX_RDMA_TEST, suite, name)
+
+#define COUCX_RDMA_TEST(fixture, name)                                                             \
+  INSTANTIATE_TEST_SUITE_P(, fixture, ::testing::ValuesIn(::coucx::testing::fabrics_under_test()), \
+                           [](const auto& each) { return each.param; });                           \
+  GTEST_ALLOW_UNINSTANTIATED_PARAMETERIZED_TEST(fixture);                                          \
+  TEST_P(fixture, name)
 
 #define ONLY_OVER(transport, fixture)                               \
   INSTANTIATE_TEST_SUITE_P(, fixture, ::testing::Values(transport), \
