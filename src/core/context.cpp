@@ -13,6 +13,12 @@ std::string context::to_string() const {
   });
 }
 
+ucp_context_h context::native_handle() const noexcept try {
+  return state()->transports.general().native.get();
+} catch (const std::exception&) {
+  return nullptr;
+}
+
 std::string ucx_version() { return ucp_get_version_string(); }
 
 }  // namespace coucx

@@ -89,11 +89,13 @@ memory_descriptor local_memory::descriptor() const {
   return described;
 }
 
-ucp_mem_h local_memory::native_handle() const noexcept {
+ucp_mem_h local_memory::native_handle() const noexcept try {
   ucp_mem_h native = nullptr;
   return size() != 0 && region_->register_with(region_->context->transports.general(), native) == UCS_OK
              ? native
              : nullptr;
+} catch (const std::exception&) {
+  return nullptr;
 }
 
 void local_memory::release::operator()(detail::region* owned) const noexcept {

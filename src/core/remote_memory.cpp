@@ -34,7 +34,7 @@ remote_memory::remote_memory(endpoint& through, const memory_descriptor& descrip
   const bool has_key =
       owner.id == 0 || through_rdma_context || owner.has(detail::worker_profile::general_context);
   const auto& packed = through_rdma_context ? descriptor.rdma_rkey_ : descriptor.rkey_;
-  if (!can_serve || shared_fate || (peer.path().rdma && has_key)) region.path = rma_path::native;
+  if (!can_serve || shared_fate || (peer.path().one_sided && has_key)) region.path = rma_path::native;
   if (!can_serve || (region.path == rma_path::native && !cpu_atomics)) region.atomic_path = rma_path::native;
   if (region.path != rma_path::native) return;
   peer.uses_native_rma = true;

@@ -241,14 +241,14 @@ bool reactor::prepare_to_sleep() noexcept {
   if (has_jobs()) return false;
   auto due = timers_.next_due();
   if (!active_.empty()) {
-    // UCX will not arm while a peer's shared-memory queue is full, and nothing signals when it drains.
-    // The peer may need this core; if it has stalled instead, look less and less often.
+    // UCX will not arm while a peer's shared-memory queue is full, or ever with a transport that has no
+    // events. The peer may need this core; if it has stalled or is idle instead, look less and less often.
     constexpr unsigned eager_retries = 64;
     if (++refusals_ <= eager_retries) {
       if (refusals_ > 1) ::sched_yield();
       return false;
     }
-    due = std::min(due, now_ + std::min<clock::duration>(10us * (refusals_ - eager_retries), 10ms));
+    due = std::min(due, now_ + std::min<clock::duration>(10us * (refusals_ - eager_retries), 1ms));
   }
   if (due < alarm_due_) {
     alarm_due_ = due;

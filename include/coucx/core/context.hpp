@@ -31,9 +31,7 @@ class context {
   [[nodiscard]] std::string to_string() const;
   /// UCX's handle for the workers that serve many peers; null once moved from. Other workers each come from a
   /// UCP context with fewer transports.
-  [[nodiscard]] ucp_context_h native_handle() const noexcept {
-    return state_ ? state_->transports.general().native.get() : nullptr;
-  }
+  [[nodiscard]] ucp_context_h native_handle() const noexcept;
 
   /// @cond
   explicit context(std::shared_ptr<detail::context_state> state) noexcept : state_(std::move(state)) {}

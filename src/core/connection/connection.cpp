@@ -6,6 +6,7 @@
 #include "core/connection/peer_monitor.hpp"
 #include "core/connection/worker_state.hpp"
 #include "core/rma/server.hpp"
+#include "core/ucx/version.hpp"
 
 namespace coucx::detail {
 
@@ -47,7 +48,7 @@ void connection::attach_socket(descriptor socket, std::string peer_name) {
 }
 
 void connection::learn_path() {
-  path_ = path::of(native_, parent().profile().transport);
+  path_ = path::of(ucx::transports_of(native_), parent().profile().transport);
   worker->follow(*this);
 }
 

@@ -15,7 +15,7 @@ task<status> natively(ref<remote_region> target, const_buffer local, Submit subm
 task<status> atomic_natively(ref<remote_region> target, access_request request, std::uint64_t& old_value) {
   peer_link& endpoint = *target->link;
   // UCX would never complete it.
-  if (!endpoint.context->options.shared_fate && !endpoint.path().rdma &&
+  if (!endpoint.context->options.shared_fate && !endpoint.path().one_sided &&
       !ucx::emulates_atomics_in_peer_mode()) {
     co_return status::from_value(UCS_ERR_UNSUPPORTED);
   }

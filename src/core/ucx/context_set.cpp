@@ -5,14 +5,16 @@
 
 #include "core/ucx/tuning.hpp"
 #include "core/ucx/version.hpp"
+#include "coucx/base/log.hpp"
 #include "coucx/core/detail/ucx/status.hpp"
 
 namespace coucx::detail {
 namespace {
 
-std::uint64_t native_features(feature wanted) {
+std::uint64_t native_features(feature wanted, const hardware& needs) {
   // Active messages carry our control traffic, and restock() needs tags.
-  std::uint64_t features = UCP_FEATURE_WAKEUP | UCP_FEATURE_AM | UCP_FEATURE_TAG;
+  std::uint64_t features = UCP_FEATURE_AM | UCP_FEATURE_TAG;
+  if (needs.polled.empty()) features |= UCP_FEATURE_WAKEUP;
   if (includes(wanted, feature::stream)) features |= UCP_FEATURE_STREAM;
   if (includes(wanted, feature::rma)) features |= UCP_FEATURE_RMA;
   if (includes(wanted, feature::atomic)) features |= UCP_FEATURE_AMO32 | UCP_FEATURE_AMO64;
@@ -36,45 +38,61 @@ std::vector<transport_resource> resources_of(ucp_context_h context) {
 
 context_set::context_set(config chosen, const context_options& options)
     : options_(options),
-      chosen_(chosen.copy()),
-      can_be_wide_(!options.shared_fate && allows_wide_segments(chosen)),
-      devices_are_chosen_(chosen.get("NET_DEVICES").value_or("all") != "all"),
-      general_(make(std::move(chosen), {})) {}
+      chosen_(std::move(chosen)),
+      can_be_wide_(!options.shared_fate && allows_wide_segments(chosen_)),
+      devices_are_chosen_(chosen_.get("NET_DEVICES").value_or("all") != "all") {
+  // Only a context can tell what there is. It serves as the general one unless that calls for other settings.
+  transport_context first = make({});
+  available_ = first.resources;
+  needs_ = hardware::of(available_, !options.shared_fate);
+  if (needs_.polled.empty() && (options.shared_fate || !needs_.pins_memory()))
+    made_.push_back(std::move(first));
+  if (!options.shared_fate && std::ranges::count(available_, "rocm_ipc", &transport_resource::transport) != 0)
+    log(log_level::info, "rocm_ipc cannot report a peer's failure, so it is used only under shared fate");
+}
 
 const transport_context& context_set::get(context_purpose purpose) {
-  if (purpose.kind == context_kind::general ||
-      (options_.shared_fate && purpose.kind != context_kind::device_copy))
-    return general_;
+  if (options_.shared_fate && purpose.kind != context_kind::device_copy) purpose = {};
   if (devices_are_chosen_) purpose.interface.clear();
   const std::lock_guard lock(mutex_);
-  const auto found = std::ranges::find(others_, purpose, &transport_context::purpose);
-  return found != others_.end() ? *found : others_.emplace_back(make(chosen_.copy(), std::move(purpose)));
+  const auto found = std::ranges::find(made_, purpose, &transport_context::purpose);
+  return found != made_.end() ? *found : made_.emplace_back(make(std::move(purpose)));
+}
+
+bool context_set::has(context_kind kind) {
+  const std::lock_guard lock(mutex_);
+  return std::ranges::any_of(made_,
+                             [kind](const transport_context& each) { return each.purpose.kind == kind; });
 }
 
 bool context_set::offers(context_kind kind) const noexcept {
-  return std::ranges::any_of(general_.resources, [kind](const transport_resource& each) {
-    return !each.auxiliary && carries(kind, each);
-  });
+  return std::ranges::any_of(
+      available_, [kind](const transport_resource& each) { return !each.auxiliary && carries(kind, each); });
 }
 
-transport_context context_set::make(config settings, context_purpose purpose) const {
+transport_context context_set::make(context_purpose purpose) const {
   transport_context made;
+  config settings = chosen_.copy();
   if (options_.shared_fate && purpose.kind == context_kind::general) {
+    made.needs = needs_;
     // Without failure handling, UCX names endpoints by their addresses, and follows one even in a message
     // that arrives after we have closed it.
     if (!settings.get("PROTO_INDIRECT_ID")) settings.modify("PROTO_INDIRECT_ID", "on");
   } else {
-    const bool first = purpose.kind == context_kind::general;
-    select_transports(settings, purpose, first ? made.resources : general_.resources);
-    apply_tuned_defaults(settings, purpose);
-    made.self_registered = least_self_registered(settings);
+    made.needs = hardware::of(select_transports(settings, purpose, available_), true);
+    apply_tuned_defaults(settings, purpose, made.needs);
+    made.self_registered = least_self_registered(settings, made.needs);
   }
+  if (!made.needs.polled.empty())
+    log(log_level::info,
+        made.needs.polled + " has no events, so the loop polls its workers instead of sleeping");
   made.settings = transport_settings_of(settings);
 
   ucp_params_t params{};
   params.field_mask = UCP_PARAM_FIELD_FEATURES | UCP_PARAM_FIELD_MT_WORKERS_SHARED;
-  params.features = purpose.kind == context_kind::device_copy ? std::uint64_t{UCP_FEATURE_TAG}
-                                                              : native_features(options_.features);
+  params.features = purpose.kind == context_kind::device_copy
+                        ? std::uint64_t{UCP_FEATURE_TAG}
+                        : native_features(options_.features, made.needs);
   params.mt_workers_shared = options_.shared_between_threads ? 1 : 0;
   ucp_context_h native = nullptr;
   check(ucp_init(&params, settings.native_handle(), &native),
@@ -84,8 +102,6 @@ transport_context context_set::make(config settings, context_purpose purpose) co
 
   made.purpose = std::move(purpose);
   made.resources = resources_of(native);
-  made.has_cards =
-      std::ranges::any_of(made.resources, [](const auto& each) { return carries(context_kind::rdma, each); });
   if (std::ranges::count(made.resources, "tcp", &transport_resource::transport) == 0)
     made.settings.tcp_send_segment = made.settings.tcp_receive_segment = 0;
   if (std::ranges::count(made.resources, "posix", &transport_resource::transport) != 0)

@@ -3,7 +3,6 @@
 #include <ucs/config/parser.h>
 
 #include <algorithm>
-#include <filesystem>
 #include <set>
 #include <string>
 
@@ -36,13 +35,8 @@ std::uint32_t number(const std::optional<std::string>& text, std::size_t otherwi
   return static_cast<std::uint32_t>(value);
 }
 
-bool is_any_of(std::string_view name, std::initializer_list<std::string_view> names) {
-  return std::ranges::find(names, name) != names.end();
-}
-
-/// Such transports move memory to, from or between GPUs.
-bool is_for_devices(std::string_view transport) {
-  return is_any_of(transport.substr(0, transport.find('_')), {"cuda", "gdr", "rocm", "ze", "gaudi"});
+bool has_every_transport(const context_purpose& purpose) {
+  return purpose.kind == context_kind::general || purpose.kind == context_kind::one_peer;
 }
 
 std::string joined(const std::set<std::string>& names) {
@@ -69,9 +63,7 @@ void tune_shared_memory(config& settings, bool handles_failure) {
 
 // We watch coucx peers ourselves. Over RDMA, UCX's way takes a stopped peer for dead, and its lane makes
 // version 1.13 abort if an endpoint is closed while it connects.
-void tune_keepalive(config& settings, bool may_meet_plain_peers) {
-  std::error_code absent;
-  const bool has_cards = !std::filesystem::is_empty("/sys/class/infiniband", absent) && !absent;
+void tune_keepalive(config& settings, bool may_meet_plain_peers, bool has_cards) {
   if (settings.get("KEEPALIVE_INTERVAL") || (may_meet_plain_peers && !has_cards)) return;
   // Turning it off drops a lane, which a plain peer expects. This is a year.
   settings.modify("KEEPALIVE_INTERVAL", may_meet_plain_peers ? "31536000s" : "inf");
@@ -104,45 +96,54 @@ void tune_tcp(config& settings, const context_purpose& purpose) {
 }  // namespace
 
 bool carries(context_kind kind, const transport_resource& resource) noexcept {
-  const std::string& name = resource.transport;
-  if (is_any_of(name, {"posix", "sysv", "xpmem"})) return kind == context_kind::same_host;
-  if (name == "tcp") return kind == context_kind::tcp;
-  return kind == context_kind::rdma && !is_for_devices(name) && !is_any_of(name, {"self", "cma", "knem"});
+  const transport_class what = transport_class_of(resource.transport);
+  return (what == transport_class::shared_memory && kind == context_kind::same_host) ||
+         (what == transport_class::tcp && kind == context_kind::tcp) ||
+         (what == transport_class::card && kind == context_kind::rdma);
 }
 
-void select_transports(config& settings, const context_purpose& purpose,
-                       std::span<const transport_resource> available) {
-  if (purpose.kind == context_kind::general || purpose.kind == context_kind::one_peer) {
+std::vector<transport_resource> select_transports(config& settings, const context_purpose& purpose,
+                                                  std::span<const transport_resource> available) {
+  std::vector<transport_resource> taken(available.begin(), available.end());
+  // Closing a DC endpoint does not stop the peer's card from reaching a buffer that we have handed back.
+  const auto is_dc = [](const transport_resource& each) { return each.transport.starts_with("dc_"); };
+  const bool drops_dc = !settings.get("TLS") && std::erase_if(taken, is_dc) > 0;
+  if (has_every_transport(purpose)) {
     // One shared-memory transport is enough, and System V segments are few and system-wide. A worker
     // must reach itself through its queue; see restock().
-    if (!settings.get("TLS")) settings.modify("TLS", "^sysv,self");
-    return;
+    if (!settings.get("TLS")) settings.modify("TLS", drops_dc ? "^sysv,self,dc_mlx5" : "^sysv,self");
+    return taken;
   }
+  std::erase_if(taken, [&](const transport_resource& each) {
+    return !carries(purpose.kind, each) && transport_class_of(each.transport) != transport_class::gpu;
+  });
   std::set<std::string> transports;
   std::set<std::string> devices;
-  for (const transport_resource& each : available) {
-    if (carries(purpose.kind, each) || is_for_devices(each.transport))
-      transports.insert(each.transport + (each.auxiliary ? ":aux" : ""));
+  for (const transport_resource& each : taken) {
+    transports.insert(each.transport + (each.auxiliary ? ":aux" : ""));
     if (carries(purpose.kind, each) && purpose.kind != context_kind::same_host) devices.insert(each.device);
   }
   if (transports.contains("posix")) transports.erase("sysv");
   if (purpose.kind == context_kind::device_copy) transports.insert("self");
   if (!purpose.interface.empty()) devices = {purpose.interface};
   settings.modify("TLS", joined(transports)).modify("NET_DEVICES", devices.empty() ? "all" : joined(devices));
+  return taken;
 }
 
-void apply_tuned_defaults(config& settings, const context_purpose& purpose) {
+void apply_tuned_defaults(config& settings, const context_purpose& purpose, const hardware& needs) {
+  if (purpose.kind == context_kind::device_copy) return;
   const auto set = [&](const char* name, const std::string& value) {
     if (!settings.get(name)) settings.modify(name, value);
   };
+  // Promises need these two on every transport: that a shorter send never waits for a receive, and that an
+  // unread message takes at most twice its size; see message_cost().
   set("RNDV_THRESH", std::to_string(rendezvous_threshold));
-  // With these size classes an unread message takes at most twice its size; see message_cost().
   set("RX_MPOOL_SIZES", "64,256,512,1K,2K,4K,8K,16K,32K,64K,128K");
   // This spares us the cost of least_self_registered().
-  if (ucx::works_without_registration_cache()) set("RCACHE_ENABLE", "n");
+  if (!needs.pins_memory() && ucx::works_without_registration_cache()) set("RCACHE_ENABLE", "n");
 
-  const bool has_all = purpose.kind == context_kind::general || purpose.kind == context_kind::one_peer;
-  tune_keepalive(settings, has_all);
+  const bool has_all = has_every_transport(purpose);
+  tune_keepalive(settings, has_all, needs.cards);
   if (has_all || purpose.kind == context_kind::same_host)
     tune_shared_memory(settings, purpose.kind != context_kind::general);
   if (has_all || purpose.kind == context_kind::tcp) tune_tcp(settings, purpose);
@@ -154,8 +155,9 @@ bool allows_wide_segments(const config& chosen) {
          !chosen_for_tcp(chosen, "RX_SEG_SIZE");
 }
 
-std::size_t least_self_registered(const config& tuned) {
-  if (!ucx::invalidates_through_cache() || tuned.get("RCACHE_ENABLE") == "n") return SIZE_MAX;
+std::size_t least_self_registered(const config& tuned, const hardware& needs) {
+  const bool has_cache = ucx::invalidates_through_cache() && tuned.get("RCACHE_ENABLE") != "n";
+  if (!has_cache && !needs.cards) return SIZE_MAX;
   // An active message's header counts towards the threshold. Of a user's own we know nothing.
   return tuned.get("RNDV_THRESH") == std::to_string(rendezvous_threshold) ? rendezvous_threshold - 8192
                                                                           : 1024;

@@ -10,20 +10,20 @@ namespace coucx::detail {
 /// Whether `resource` is what connects peers in a context of that kind.
 [[nodiscard]] bool carries(context_kind kind, const transport_resource& resource) noexcept;
 
-/// Restricts `settings` to those of the `available` transports that `purpose` needs.
-void select_transports(config& settings, const context_purpose& purpose,
-                       std::span<const transport_resource> available);
+/// Restricts `settings` to those of the `available` transports that `purpose` needs, and gives them.
+std::vector<transport_resource> select_transports(config& settings, const context_purpose& purpose,
+                                                  std::span<const transport_resource> available);
 
 /// Applies our defaults for `purpose` wherever the user has chosen nothing.
-void apply_tuned_defaults(config& settings, const context_purpose& purpose);
+void apply_tuned_defaults(config& settings, const context_purpose& purpose, const hardware& needs);
 
 /// Whether the user's settings leave room for wide TCP segments.
 [[nodiscard]] bool allows_wide_segments(const config& chosen);
 
-/// The size from which we register a transfer's memory ourselves. With UCX's registration cache, an aborted
-/// rendezvous ends only when every other transfer of the same memory has, and then writes to its worker,
-/// which may be gone. UCX exempts memory that comes with a registration.
-[[nodiscard]] std::size_t least_self_registered(const config& tuned);
+/// The size from which we register a transfer's memory ourselves. With UCX's registration cache, or a card's,
+/// an aborted rendezvous ends only when every other transfer of the same memory has, and then writes to its
+/// worker, which may be gone. UCX exempts memory that comes with a registration.
+[[nodiscard]] std::size_t least_self_registered(const config& tuned, const hardware& needs);
 
 [[nodiscard]] transport_settings transport_settings_of(const config& settings);
 

@@ -21,6 +21,9 @@ static_assert(UCP_API_MAJOR == 1 && UCP_API_MINOR >= 13, "coucx needs UCX 1.13 o
 /// Whether software-emulated atomics complete when peer failures are handled.
 [[nodiscard]] inline bool emulates_atomics_in_peer_mode() noexcept { return version() < 116; }
 
+/// Whether puts and gets can use cuda_ipc. Before, only a rendezvous could.
+[[nodiscard]] inline bool accesses_between_devices() noexcept { return version() >= 116; }
+
 /// Whether aborting a rendezvous involves the context's registration cache.
 [[nodiscard]] inline bool invalidates_through_cache() noexcept { return version() >= 116; }
 

@@ -1,31 +1,39 @@
 #include "coucx/core/detail/wire/path.hpp"
 
 #include <algorithm>
-#include <array>
 
 #include "core/ucx/version.hpp"
+#include "coucx/core/detail/ucx/hardware.hpp"
 
 namespace coucx::detail {
 namespace {
 
 bool is_shared_memory(const std::string& name) {
-  return std::ranges::any_of(std::array{"posix/", "sysv/", "xpmem/", "self/"},
-                             [&](const char* prefix) { return name.starts_with(prefix); });
+  return transport_class_of(name) == transport_class::shared_memory || name.starts_with("self/");
 }
 
 }  // namespace
 
-path path::of(ucp_ep_h endpoint, const transport_settings& settings) {
-  path found{.transports = ucx::transports_of(endpoint)};
+path path::of(std::vector<std::string> transports, const transport_settings& settings) {
+  path found{.transports = std::move(transports)};
   if (found.transports.empty()) return found;
-  // UCX lists its lane for RMA first, which may be a card's even though messages go through shared memory.
+  // UCX lists its lane for RMA first, which may be a GPU's, or a card's although messages go through shared
+  // memory.
+  std::ranges::stable_partition(found.transports, [](const std::string& name) {
+    return transport_class_of(name) != transport_class::gpu;
+  });
   const auto shared = std::ranges::find_if(found.transports, is_shared_memory);
   if (shared != found.transports.end()) std::rotate(found.transports.begin(), shared, shared + 1);
   const std::string& first = found.transports.front();
   found.same_host = is_shared_memory(first);
-  found.rdma = first.starts_with("rc_") || first.starts_with("dc_");
-  found.tcp =
-      std::ranges::any_of(found.transports, [](const std::string& name) { return name.starts_with("tcp/"); });
+  found.rdma = transport_class_of(first) == transport_class::card;
+  found.one_sided = first.starts_with("rc_") || first.starts_with("dc_");
+  const auto uses = [&](std::string_view prefix) {
+    return std::ranges::any_of(found.transports,
+                               [&](const std::string& name) { return name.starts_with(prefix); });
+  };
+  found.cuda_ipc = uses("cuda_ipc/") && ucx::accesses_between_devices();
+  found.tcp = uses("tcp/");
   found.copies_short_frames = first.starts_with("tcp/");
   const std::uint32_t tcp_segment = first.starts_with("tcp/") ? settings.tcp_send_segment : 0;
   if (tcp_segment >= plain_tcp_segment) found.segment_payload = tcp_segment_payload;

@@ -23,7 +23,7 @@ polled_worker::polled_worker(std::shared_ptr<reactor> driver, std::shared_ptr<co
   check(ucp_worker_query(native(), &attributes), "ucp_worker_query");
   // The same limit on every transport, so that a program does not depend on which one it gets.
   max_am_header_ = std::min<std::size_t>(attributes.max_am_header, 7680);
-  check(ucp_worker_get_efd(native(), &event_fd_), "ucp_worker_get_efd");
+  if (transports.needs.polled.empty()) check(ucp_worker_get_efd(native(), &event_fd_), "ucp_worker_get_efd");
 }
 
 polled_worker::~polled_worker() {
@@ -82,8 +82,9 @@ void polled_worker::drain_streams() noexcept {
 // Some cards signal only the completions that come after the call, so one more poll must find those before
 // it.
 ucs_status_t polled_worker::arm_transports() noexcept {
+  if (event_fd_ < 0) return UCS_ERR_BUSY;
   const ucs_status_t code = ucp_worker_arm(native());
-  return code == UCS_OK && ucp->has_cards && poll() ? UCS_ERR_BUSY : code;
+  return code == UCS_OK && ucp->needs.cards && poll() ? UCS_ERR_BUSY : code;
 }
 
 bool polled_worker::arm() noexcept {
@@ -129,7 +130,7 @@ void polled_worker::add(peer_link& link) {
 void polled_worker::remove(const peer_link& link) noexcept { links_.remove(link.native()); }
 
 void polled_worker::follow(peer_link& link) {
-  uses_rdma_ = uses_rdma_ || link.path().rdma;
+  uses_rdma_ = uses_rdma_ || link.path().one_sided;
   prompt = prompt || link.path().rdma || link.path().same_host;
   if (!links_.is_for(link)) return;
   if (label_ != link.label() && link.state().ok()) label_ = link.label();

@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "coucx/core/detail/ucx/handles.hpp"
+#include "coucx/core/detail/ucx/hardware.hpp"
 #include "coucx/core/detail/ucx/settings.hpp"
 
 namespace coucx::detail {
@@ -27,20 +28,13 @@ struct context_purpose {
   bool operator==(const context_purpose&) const = default;
 };
 
-/// A transport on a device, such as "tcp" on "eth0".
-struct transport_resource {
-  std::string transport;
-  std::string device;
-  bool auxiliary = false;  // It only sets up others.
-};
-
 /// One UCP context, and what its workers need to know of it.
 struct transport_context {
   context_purpose purpose;
   context_handle native;
   transport_settings settings;
   std::vector<transport_resource> resources;
-  bool has_cards = false;
+  hardware needs;
   std::size_t self_registered = SIZE_MAX;  // See least_self_registered().
   std::string shm_directory;               // Empty unless workers keep their queues in files.
 };

@@ -101,7 +101,7 @@ class polled_worker : public am_origin, public source {
   link_table links_;
   peer_link* tag_sender_ = nullptr;
   std::size_t max_am_header_ = 0;
-  int event_fd_ = -1;
+  int event_fd_ = -1;  // There is none if a transport has no events.
   bool undigested_ = false;
   bool uses_rdma_ = false;
 };
