@@ -61,7 +61,7 @@ task<std::error_code> endpoint::closed() { return until_closed(pinned(state_.get
 
 void endpoint::fence() {
   if (state().state().failed()) detail::raise(state().state(), "fence", peer_name());
-  detail::check(ucp_worker_fence(state().worker->native()), "fence");
+  state().fence();
 }
 
 endpoint_counters endpoint::counters() const {

@@ -40,7 +40,9 @@ task<> worker::flush() {
   }
 }
 
-void worker::fence() { detail::check(ucp_worker_fence(running_state("fence").native()), "fence"); }
+void worker::fence() {
+  for (const auto& each : running_state("fence").connections()) each->fence();
+}
 
 bool worker::progress() { return running_state("worker::progress").poll(); }
 

@@ -16,6 +16,7 @@ void channel_state::open() {
     raise(errc::invalid_argument, "opening a channel for the second time");
   endpoint.attachments.push_back(*this);
   receiver.open();
+  endpoint.hold_back(sender.credit);
   if (endpoint.state().failed()) on_failure();
   if (endpoint.native() == nullptr) on_teardown();
 }

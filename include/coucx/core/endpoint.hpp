@@ -207,7 +207,8 @@ class endpoint : public tag_receiver<endpoint> {
 
   /// Waits until earlier puts and atomics have taken effect, and earlier sends have left.
   task<> flush();
-  /// Orders native RMA and atomics started before the call ahead of those started after it.
+  /// Holds back later accesses and sends of every kind until the puts, gets and atomics that were started
+  /// before the call have taken effect. It returns at once.
   void fence();
 
   /// Finishes earlier sends, and waits until the peer's loop holds them all. The peer can read them at

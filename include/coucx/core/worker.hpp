@@ -50,7 +50,7 @@ class worker : public tag_receiver<worker> {
 
   /// Does endpoint::flush() for each of its endpoints.
   task<> flush();
-  /// Orders native RMA and atomics started before the call ahead of those started after it.
+  /// Does endpoint::fence() for each of its endpoints.
   void fence();
 
   /// Polls UCX once, and tells whether anything happened. The loop does this by itself.

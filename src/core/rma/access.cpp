@@ -4,6 +4,17 @@
 #include "core/rma/served_path.hpp"
 
 namespace coucx::detail {
+namespace {
+
+task<status> access_mapped_in_turn(ref<remote_region> target, access_request what, const_buffer from,
+                                   mutable_buffer into, std::uint64_t& old_value) {
+  semaphore::permit turn;
+  status outcome = co_await target->link->outgoing(family::rma).take_turn(turn);
+  if (outcome.ok()) outcome = check_access(*target->link, target.get(), what);
+  co_return outcome.ok() ? access_mapped(*target, what, from, into, old_value) : outcome;
+}
+
+}  // namespace
 
 task<status> remote_access::launch() {
   if (!has_owner()) return {};
@@ -11,13 +22,17 @@ task<status> remote_access::launch() {
   status_ = check_access(link, target_, what_);
   if (status_.failed()) return {};
   count_access(link, what_);
+  if (target_->mapping && link.fenced()) {
+    status_ = status::pending();
+    return access_mapped_in_turn(ref(target_), what_, from_, into, old_value);
+  }
   if (target_->mapping) status_ = access_mapped(*target_, what_, from_, into, old_value);
   if (target_->mapping || what_.size == 0) return {};
 
   status_ = status::pending();
   const bool atomic = what_.kind == access_request::type::atomic;
   if ((atomic ? target_->atomic_path : target_->path) == rma_path::native)
-    return access_natively(*target_, what_, from_, into, old_value);
+    return access_natively(ref(target_), what_, from_, into, old_value);
   pin_memory(into);
   return try_post_served(*target_, what_, from_, *this)
              ? task<status>()

@@ -6,7 +6,7 @@
 namespace coucx::detail {
 
 /// Performs an access through UCX's own RMA.
-task<status> access_natively(remote_region& target, const access_request& what, const_buffer from,
+task<status> access_natively(ref<remote_region> target, access_request what, const_buffer from,
                              mutable_buffer into, std::uint64_t& old_value);
 
 }  // namespace coucx::detail

@@ -39,6 +39,9 @@ class connection final : public peer_link {
   task<> until_connected();
 
   task<status> flush() override;
+  /// Holds later operations back until earlier accesses have taken effect.
+  void fence();
+  void hold_back(flow& senders) override;
   task<status> close();
   void fail(status why) noexcept override;
   void abort() noexcept override;
@@ -68,10 +71,13 @@ class connection final : public peer_link {
   void close_native() noexcept;
   task<status> flush_native();
   task<status> take_turns(std::vector<semaphore::permit>& turns);
+  static task<> pass_fence(ref<connection> self);
+  static task<> hold_until_passed(ref<connection> self, flow& senders, std::uint64_t fence);
 
   life_stage stage_ = life_stage::created;
   life_stage last_live_stage_ = life_stage::created;  // Set when it ends.
   bool socket_detached_ = false;
+  std::uint64_t fences_passed_ = 0;
   ref<polled_worker> worker_pin_;  // Empty until it is claimed: the worker owns it.
   std::unique_ptr<peer_monitor> monitor_;
   member_job<connection, &connection::settle> settle_{*this};

@@ -69,7 +69,7 @@ class access_op : public basic_op<Derived, access_waiter<Result>> {
       return false;
     peer_link& endpoint = *endpoint_;
     endpoint.check_thread();
-    if (check_access(endpoint, target_, what).failed() || !target_->mapping ||
+    if (check_access(endpoint, target_, what).failed() || !target_->mapping || endpoint.fenced() ||
         access_mapped(*target_, what, self().from(), self().into(), old_value_).failed()) [[unlikely]]
       return false;
     count_access(endpoint, what);

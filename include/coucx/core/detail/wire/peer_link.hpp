@@ -16,6 +16,10 @@ class peer_link : public sending_link {
  public:
   /// Waits until earlier accesses have taken effect, and earlier sends have left.
   virtual task<status> flush() = 0;
+  /// Whether a fence is waiting for earlier accesses.
+  [[nodiscard]] bool fenced() const noexcept { return open_fences_ != 0; }
+  /// Makes `senders` wait for the fences so far. A flow that has just been made needs this.
+  virtual void hold_back(flow& senders) = 0;
 
   /// Runs inside UCX's handler, and gives what that must return.
   [[gnu::always_inline]] ucs_status_t receive(const arrival& message) {
@@ -107,6 +111,8 @@ class peer_link : public sending_link {
   [[nodiscard]] bool has_unread() const noexcept;
   [[nodiscard]] bool has_sinks() const noexcept { return !sinks_.empty(); }
   void list_receivers(std::vector<std::string_view>& names) const;
+
+  std::uint32_t open_fences_ = 0;
 
  private:
   [[nodiscard]] window& incoming(family which) noexcept { return windows_[static_cast<std::size_t>(which)]; }
