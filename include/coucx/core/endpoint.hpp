@@ -120,8 +120,9 @@ class endpoint : public tag_receiver<endpoint> {
   [[nodiscard]] auto am_recv(am_id id) noexcept { return detail::am_recv_op(state_.get(), id, true); }
   /// Like am_recv(), but leaves a large payload with the sender, for am_message::fetch().
   [[nodiscard]] auto am_recv_header(am_id id) noexcept { return detail::am_recv_op(state_.get(), id, false); }
-  /// The longest header that am_send() takes.
-  [[nodiscard]] std::size_t max_am_header() const { return state().worker->max_am_header(); }
+  /// The longest header that am_send() takes: 7,680 bytes on every transport. To a plain UCP peer it is at
+  /// most UCX's own limit, which over RDMA is below the link's MTU.
+  [[nodiscard]] std::size_t max_am_header() const { return state().max_am_header(); }
 
   /// @}
   /// @name Remote memory

@@ -99,6 +99,7 @@ void connection::on_control(const control_frame& frame, const_buffer payload) no
   const overloaded act{
       [&](const hello_frame& hello) { on_hello(hello); },
       [](const credit_frame&) {},
+      [](const header_frame&) {},
       [&](const close_frame&) { end(errc::closed, true); },
       [&](const closed_frame&) { fail(stage_ == life_stage::closing ? errc::closed : errc::malformed); },
       [&](const reset_frame&) { fail(errc::peer_lost); },

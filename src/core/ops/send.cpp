@@ -6,12 +6,18 @@ namespace {
 // Credit is spent only when the call is made, since a cancellation can still come before it.
 auto send_call(send_kind kind, peer_link& endpoint, const envelope& to, std::size_t size, const_buffer data,
                const iov_list* list = nullptr) {
-  return ucp_call(&endpoint, name_of(kind), data, [=, &endpoint, &to](ucp_request_param_t& param) {
-    endpoint.outgoing(family_of(kind)).spend(cost_of(kind, to, size));
-    if (list == nullptr) return submit(kind, endpoint, to, data, param);
-    list->describe(param);
-    return submit(kind, endpoint, to, {list->data(), list->count()}, param);
-  });
+  return ucp_call(&endpoint, name_of(kind), data,
+                  [=, &endpoint, &to, sequence = std::uint32_t()](ucp_request_param_t& param) mutable {
+                    endpoint.outgoing(family_of(kind)).spend(cost_of(kind, to, size));
+                    if (!header_fits(endpoint, to))
+                      sequence =
+                          endpoint.post_header(static_cast<am_id>(to.tag_or_id), {to.header, to.header_size});
+                    const envelope headless{headless_am_id, bytes_of(sequence).data(), sizeof(sequence)};
+                    const envelope& sent = header_fits(endpoint, to) ? to : headless;
+                    if (list == nullptr) return submit(kind, endpoint, sent, data, param);
+                    list->describe(param);
+                    return submit(kind, endpoint, sent, {list->data(), list->count()}, param);
+                  });
 }
 
 // More stream data than there is room for goes in as many parts as it takes.
@@ -98,7 +104,8 @@ void iov_list::describe(ucp_request_param_t& param) const noexcept {
 task<status> send_pieces(send_kind kind, peer_link& endpoint, const envelope& to,
                          std::span<const const_buffer> pieces) {
   if (endpoint.state().failed()) co_return endpoint.state();
-  if (kind == send_kind::am && check_envelope(endpoint, to).failed()) co_return check_envelope(endpoint, to);
+  if (kind == send_kind::am && to.tag_or_id > max_am_id) co_return errc::invalid_argument;
+  if (to.header_size > endpoint.max_am_header()) co_return errc::header_too_large;
   flow& credit = endpoint.outgoing(family_of(kind));
   const std::size_t size = total_size(pieces);
   if (kind == send_kind::stream && size == 0) co_return credit.state();

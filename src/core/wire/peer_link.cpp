@@ -6,11 +6,17 @@ peer_link::peer_link(polled_worker& parent, bool coucx_peer) : sending_link(pare
   // A quarter of the limit each for tags, streams and active messages, less the one message that may
   // overshoot. The last quarter is for channels that have not been opened.
   if (speaks_coucx)
-    windows_.fill(window((cap() / 2) - message_cost(rendezvous_threshold - 1, parent.max_am_header())));
+    windows_.fill(window((cap() / 2) - message_cost(rendezvous_threshold - 1, max_user_header)));
 }
 
 void peer_link::receive(ref<inbound> message) {
-  if (message->id != control_am_id) {
+  if (message->id == headless_am_id) {
+    const bool announced = message->now == inbound::stage::announced;
+    void* kept = message->take_descriptor();
+    void* data = const_cast<std::byte*>(message->data);
+    receive_reserved(
+        {message->id, message->header(), data, message->size, kept != nullptr, announced, nullptr});
+  } else if (message->id != control_am_id) {
     am_queue& into = queue(message->id);
     enqueue(into, std::move(message));
   } else if (message->now == inbound::stage::complete) {
@@ -23,6 +29,13 @@ void peer_link::receive(ref<inbound> message) {
       message.header.size() == sizeof(tag_t)) {
     charge(incoming(family::tag), message_cost(message.size));
     return tags.receive(message);
+  }
+  if (const auto early = message.id == headless_am_id ? early_headers_.take(message.header) : std::nullopt) {
+    message.id = early->frame.id;
+    message.header = early->header.bytes();
+    am_queue& into = queue(message.id);
+    enqueue(into, inbound::make(worker->native(), message));
+    return message.verdict_if_stored();
   }
   if (message.id == control_am_id && !message.rendezvous) {
     receive_control(message.header, {message.data, message.size});
@@ -38,6 +51,10 @@ void peer_link::receive_control(const_buffer header, const_buffer payload) noexc
   if (state_.failed()) return;
   if (const auto* credit = std::get_if<credit_frame>(&*frame)) {
     outgoing(credit->which).grant(credit->amount);
+  } else if (const auto* early = std::get_if<header_frame>(&*frame)) {
+    or_fail([&] {
+      if (!early_headers_.add(*early, payload)) fail(errc::overflow);
+    });
   } else {
     on_control(*frame, payload);
   }

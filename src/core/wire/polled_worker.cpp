@@ -21,8 +21,7 @@ polled_worker::polled_worker(std::shared_ptr<reactor> driver, std::shared_ptr<co
   ucp_worker_attr_t attributes{};
   attributes.field_mask = UCP_WORKER_ATTR_FIELD_MAX_AM_HEADER;
   check(ucp_worker_query(native(), &attributes), "ucp_worker_query");
-  // The same limit on every transport, so that a program does not depend on which one it gets.
-  max_am_header_ = std::min<std::size_t>(attributes.max_am_header, 7680);
+  max_am_header_ = std::min<std::size_t>(attributes.max_am_header, max_user_header);
   if (transports.needs.polled.empty()) check(ucp_worker_get_efd(native(), &event_fd_), "ucp_worker_get_efd");
 }
 

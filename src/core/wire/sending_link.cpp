@@ -1,6 +1,12 @@
 #include "coucx/core/detail/wire/sending_link.hpp"
 
 namespace coucx::detail {
+namespace {
+
+template <class T, class... Choices>
+constexpr bool is_one_of = (std::is_same_v<T, Choices> || ...);
+
+}  // namespace
 
 sending_link::sending_link(polled_worker& parent, bool coucx_peer)
     : am_origin(parent.loop, parent.context, parent.ucp), worker(&parent), speaks_coucx(coucx_peer) {
@@ -34,14 +40,23 @@ void sending_link::restrict_features(feature allowed) noexcept {
   std::unique_ptr<owned_send> carrier;
   if (!or_fail([&] { carrier = std::make_unique<owned_send>(); })) return;
   carrier->payload = std::move(payload);
-  // Credit bounds our own accesses, and they must not count against the peer.
-  const bool is_access = std::visit([](const auto& each) { return requires { each.call; }; }, frame) &&
-                         !std::holds_alternative<answer_frame>(frame);
-  carrier->control_cost_ = is_access ? 0 : message_cost(carrier->payload.size());
+  // These are bounded by our own credit or regions, and must not count against the peer.
+  const bool counts = std::visit(
+      []<class Frame>(const Frame& /*each*/) {
+        return !is_one_of<Frame, put_frame, get_frame, atomic_frame, ping_frame, header_frame>;
+      },
+      frame);
+  carrier->control_cost_ = counts ? message_cost(carrier->payload.size()) : 0;
   // The reply flag has UCX resolve the peer's endpoint with the greeting, instead of with the first real
   // message.
   const std::uint32_t reply = std::holds_alternative<hello_frame>(frame) ? UCP_AM_SEND_FLAG_REPLY : 0;
   post(control_am_id, header_of(frame), carrier->payload.bytes(), carrier, UCP_AM_SEND_FLAG_EAGER | reply);
+}
+
+std::uint32_t sending_link::post_header(am_id id, const_buffer header) noexcept {
+  const header_frame frame{.id = static_cast<std::uint8_t>(id), .sequence = headers_posted_++};
+  or_fail([&] { post_control(frame, block(header)); });
+  return frame.sequence;
 }
 
 }  // namespace coucx::detail

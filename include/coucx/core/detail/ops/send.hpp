@@ -31,10 +31,9 @@ struct envelope {
   return message_cost(size, kind == send_kind::am ? to.header_size : 0);
 }
 
-[[nodiscard]] inline status check_envelope(const peer_link& endpoint, const envelope& to) noexcept {
-  if (to.tag_or_id > max_am_id) return errc::invalid_argument;
-  // UCX does not enforce this limit: it aborts, or corrupts the heap.
-  return to.header_size <= endpoint.worker->max_am_header() ? status() : errc::header_too_large;
+/// Whether UCX can take the header. It does not enforce its limit: it aborts, or corrupts the heap.
+[[nodiscard]] inline bool header_fits(const peer_link& endpoint, const envelope& to) noexcept {
+  return to.header_size <= endpoint.worker->max_am_header();
 }
 
 /// The most stream data that may go in one call now. There must be some credit.
@@ -177,7 +176,7 @@ class send_op final : public basic_op<send_op<Kind>, send_waiter> {
     if (is_sent_from_a_copy(Kind, endpoint, data_.size())) return false;
     if constexpr (Kind == send_kind::stream) return data_.size() - 1 < stream_room(endpoint, credit);
     return endpoint.takes_as_is(data_.size()) &&
-           (Kind != send_kind::am || check_envelope(endpoint, to_).ok());
+           (Kind != send_kind::am || (to_.tag_or_id <= max_am_id && header_fits(endpoint, to_)));
   }
 
   peer_link* endpoint_;

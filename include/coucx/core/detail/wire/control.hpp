@@ -13,9 +13,15 @@ namespace coucx::detail {
 inline constexpr am_id control_am_id = max_am_id + 1;
 /// A tagged message to a network worker. Its header is the tag.
 inline constexpr am_id tag_am_id = control_am_id + 1;
-inline constexpr am_id first_channel_am_id = tag_am_id + 1;
+/// A user's active message whose header has gone ahead. Its own header is the `sequence` of that
+/// header_frame.
+inline constexpr am_id headless_am_id = tag_am_id + 1;
+inline constexpr am_id first_channel_am_id = headless_am_id + 1;
 inline constexpr unsigned channel_count = 64;
 inline constexpr am_id am_id_count = first_channel_am_id + channel_count;
+
+/// The longest header of a user's active message, on every transport.
+inline constexpr std::size_t max_user_header = 7680;
 
 /// The kinds of traffic that have credit of their own.
 enum class family : std::uint8_t { tag, stream, am, rma };
@@ -106,8 +112,17 @@ struct answer_frame {
   std::uint64_t value = 0;  // A get's position, or an atomic's old value.
 };
 
-using control_frame = std::variant<hello_frame, credit_frame, close_frame, closed_frame, reset_frame,
-                                   put_frame, get_frame, atomic_frame, ping_frame, answer_frame>;
+/// Its payload is a user's header that is too long for UCX, whose limit over RDMA is below the link's MTU.
+struct header_frame {
+  std::uint8_t kind = 10;
+  std::uint8_t id = 0;
+  padding<2> unused{};
+  std::uint32_t sequence = 0;
+};
+
+using control_frame =
+    std::variant<hello_frame, credit_frame, close_frame, closed_frame, reset_frame, put_frame, get_frame,
+                 atomic_frame, ping_frame, answer_frame, header_frame>;
 
 /// Gives nothing unless the header is well-formed for a payload of that size.
 [[nodiscard]] std::optional<control_frame> parse_control(const_buffer header,

@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "coucx/core/detail/wire/attachment.hpp"
+#include "coucx/core/detail/wire/early_headers.hpp"
 #include "coucx/core/detail/wire/sending_link.hpp"
 #include "coucx/core/detail/wire/stream_inbox.hpp"
 #include "coucx/core/detail/wire/tag_inbox.hpp"
@@ -25,7 +26,7 @@ class peer_link : public sending_link {
   [[gnu::always_inline]] ucs_status_t receive(const arrival& message) {
     if (deaf_) [[unlikely]]
       return message.verdict_if_dropped();
-    if (message.id == control_am_id || message.id == tag_am_id) [[unlikely]]
+    if (message.id >= control_am_id && message.id < first_channel_am_id) [[unlikely]]
       return receive_reserved({message.id, message.header, message.data, message.size, message.keepable,
                                message.rendezvous, nullptr});
     // Whatever can throw comes first: a message that holds UCX's descriptor must not be dropped in here.
@@ -96,7 +97,7 @@ class peer_link : public sending_link {
  protected:
   peer_link(polled_worker& parent, bool coucx_peer);
 
-  /// Takes every well-formed frame but credit. It runs inside UCX's handler.
+  /// Takes every well-formed frame but credit and headers. It runs inside UCX's handler.
   virtual void on_control(const control_frame& frame, const_buffer payload) noexcept = 0;
   /// A message was read after the end.
   virtual void on_late_read() noexcept = 0;
@@ -140,6 +141,7 @@ class peer_link : public sending_link {
   bool deaf_ = false;
   std::array<window, family_count> windows_;
   window unopened_channels_;
+  early_headers early_headers_;
   am_inbox queues_;
   std::vector<ref<am_sink>> sinks_;
 };

@@ -58,6 +58,7 @@ class polled_worker : public am_origin, public source {
   [[nodiscard]] bool one_peer() const noexcept { return links_.one_peer; }
   /// The link that every tag comes from, while there is a working one and tags can be received.
   [[nodiscard]] peer_link* tag_sender() const noexcept { return tag_sender_; }
+  /// The longest that UCX takes.
   [[nodiscard]] std::size_t max_am_header() const noexcept { return max_am_header_; }
   [[nodiscard]] bool uses_rdma() const noexcept { return uses_rdma_; }
   /// The receives that wait on the worker itself.

@@ -26,6 +26,9 @@ class sending_link : public am_origin {
   [[nodiscard]] const detail::path& path() const noexcept { return path_; }
   /// Whether both sides have the feature.
   [[nodiscard]] bool supports(feature wanted) const noexcept { return includes(features_, wanted); }
+  [[nodiscard]] std::size_t max_am_header() const noexcept {
+    return speaks_coucx ? max_user_header : worker->max_am_header();
+  }
   [[nodiscard]] flow& outgoing(family which) noexcept { return flows_[static_cast<std::size_t>(which)]; }
 
   [[nodiscard]] const endpoint_counters& counters() const noexcept { return counters_; }
@@ -60,6 +63,8 @@ class sending_link : public am_origin {
     carrier.release()->track(*this, returned);
   }
   void post_control(const control_frame& frame, block payload = {}) noexcept;
+  /// Sends the header of a user's message ahead of it, and gives the sequence number that stands for it.
+  [[nodiscard]] std::uint32_t post_header(am_id id, const_buffer header) noexcept;
 
   polled_worker* const worker;
   const bool speaks_coucx;
@@ -76,6 +81,7 @@ class sending_link : public am_origin {
 
  private:
   feature features_ = feature::all;
+  std::uint32_t headers_posted_ = 0;
   endpoint_counters counters_;
 };
 
