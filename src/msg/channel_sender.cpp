@@ -88,7 +88,7 @@ task<status> channel_sender::send(std::span<const const_buffer> pieces, pooled_b
 
   if (size <= max_batched && !lendable()) {
     block staged;  // Only a copy from a device can fail, and must not leave half a message in the batch.
-    if (!std::ranges::all_of(pieces, &const_buffer::on_host)) {
+    if (!std::ranges::all_of(pieces, [](const const_buffer& each) { return cpu_may_touch(each); })) {
       staged = block(size);
       if (const status copied = gather(*endpoint_.context, pieces, staged.data()); copied.failed())
         co_return copied;

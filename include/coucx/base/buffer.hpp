@@ -62,7 +62,7 @@ class basic_buffer {
   /// No bytes.
   basic_buffer() = default;
 
-  /// `size` bytes at `data`. Device memory must be declared through `type`.
+  /// `size` bytes at `data`. Device memory is recognised by itself; giving its `type` saves the lookup.
   basic_buffer(untyped* data, std::size_t size, memory_type type = memory_type::host) noexcept
       : data_(static_cast<Byte*>(data)), size_(size), origin_(static_cast<std::uintptr_t>(type)) {}
 

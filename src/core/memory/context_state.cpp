@@ -14,7 +14,9 @@ context_options checked(const context_options& options) {
 }  // namespace
 
 context_state::context_state(config settings, const context_options& chosen)
-    : options(checked(chosen)), transports(std::move(settings), chosen) {}
+    : options(checked(chosen)), transports(std::move(settings), chosen) {
+  if (transports.needs().gpus) gpus_are_present = true;
+}
 
 context_state::~context_state() = default;
 
@@ -24,7 +26,7 @@ context_state::~context_state() = default;
   const std::lock_guard lock(copier_mutex_);
   if (!copier_)
     copier_ = std::make_unique<device_copier>(transports.get({context_kind::device_copy}).native.get());
-  return status::from_value(copier_->copy(to, from));
+  return status::from_value(copier_->copy(identified(to), identified(from)));
 } catch (const std::exception&) {
   return errc::no_resources;
 }

@@ -1,6 +1,7 @@
 #include "core/memory/device_copier.hpp"
 
 #include "core/ucx/worker_calls.hpp"
+#include "coucx/core/detail/ucx/memory_types.hpp"
 #include "coucx/core/detail/ucx/status.hpp"
 
 namespace coucx::detail {

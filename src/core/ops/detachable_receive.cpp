@@ -87,7 +87,7 @@ class detachable_receive final : public transfer, public recycled {
 bool needs_detachable(const polled_worker& worker, std::span<const mutable_buffer> pieces) noexcept {
   return worker.role == worker_role::many_peers && !worker.uses_rdma() &&
          !worker.context->options.shared_fate && total_size(pieces) > default_segment_payload &&
-         pieces.front().on_host();
+         cpu_may_touch(pieces.front());
 }
 
 task<status> receive_detachably(tag_query query, std::span<const mutable_buffer> pieces, tag_info& info) {

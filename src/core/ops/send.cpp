@@ -77,7 +77,7 @@ ucs_status_ptr_t submit_tag_frame(const peer_link& endpoint, const tag_t& tag, b
   } else if (count < rendezvous_threshold && count + sizeof(tag) >= rendezvous_threshold) {
     param.flags |= UCP_AM_SEND_FLAG_EAGER;  // UCX would count the tag towards the threshold.
   } else if (endpoint.path().copies_short_frames && count <= short_message && data.ordinary() &&
-             (param.op_attr_mask & UCP_OP_ATTR_FIELD_DATATYPE) == 0) {
+             cpu_may_touch(data) && (param.op_attr_mask & UCP_OP_ATTR_FIELD_DATATYPE) == 0) {
     param.op_attr_mask |= UCP_OP_ATTR_FIELD_DATATYPE;
     param.datatype = copied_buffer();
     return ucp_am_send_nbx(endpoint.native(), tag_am_id, &tag, sizeof(tag), &data, 1, &param);
@@ -87,6 +87,7 @@ ucs_status_ptr_t submit_tag_frame(const peer_link& endpoint, const tag_t& tag, b
 
 void iov_list::add(const_buffer piece) {
   if (piece.size() == 0) return;
+  piece = identified(piece);
   mixed_ = mixed_ || (count_ > 0 && piece.type() != type_);
   type_ = piece.type();
   if (piece.registration() != nullptr) pins_.push_back(region::pin_of(piece.registration()));

@@ -37,7 +37,7 @@ bool stream_recv_waiter::linger() noexcept {
 
 bool stream_recv_op::take_from_ucx() noexcept {
   peer_link& from = *endpoint_;
-  if (!from.stream.empty() || !from.stream.waiters().empty() || !into_.on_host() || into_.size() == 0 ||
+  if (!from.stream.empty() || !from.stream.waiters().empty() || !cpu_may_touch(into_) || into_.size() == 0 ||
       !from.supports(feature::stream))
     return false;
   if (exactly_ && into_.size() > from.path().segment_payload) return false;  // It takes several pieces.

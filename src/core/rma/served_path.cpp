@@ -111,7 +111,7 @@ task<status> ask(peer_link& link, served_calls& calls, served_access asked, cons
 bool try_post_served(remote_region& target, const access_request& what, const_buffer from,
                      served_call& call) {
   peer_link& link = *target.link;
-  if (from.size() > short_message || !from.on_host() || call.into.size() > link.path().segment_payload ||
+  if (from.size() > short_message || !cpu_may_touch(from) || call.into.size() > link.path().segment_payload ||
       !link.outgoing(family::rma).open())
     return false;
   block copy = from.size() != 0 ? block(from) : block();

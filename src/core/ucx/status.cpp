@@ -2,11 +2,6 @@
 
 namespace coucx::detail {
 
-ucs_memory_type_t to_native(memory_type type) noexcept {
-  if (type == memory_type::host) return UCS_MEMORY_TYPE_HOST;
-  return type == memory_type::cuda ? UCS_MEMORY_TYPE_CUDA : UCS_MEMORY_TYPE_ROCM;
-}
-
 status classify(ucs_status_t code) noexcept {
   switch (code) {
     case UCS_OK:

@@ -6,6 +6,7 @@
 #include "coucx/core/context_options.hpp"
 #include "coucx/core/detail/memory/region_table.hpp"
 #include "coucx/core/detail/ucx/context_set.hpp"
+#include "coucx/core/detail/ucx/memory_types.hpp"
 #include "coucx/io/detail/descriptor.hpp"
 
 namespace coucx::detail {
@@ -24,7 +25,7 @@ class context_state : public std::enable_shared_from_this<context_state> {
 
   /// Copies with the CPU if both sides are host memory, and otherwise through UCX.
   [[gnu::always_inline]] status copy(const mutable_buffer& to, const const_buffer& from) noexcept {
-    if (!to.on_host() || !from.on_host()) [[unlikely]]
+    if (!cpu_may_touch(to) || !cpu_may_touch(from)) [[unlikely]]
       return copy_through_ucx(to, from);
     copy_host(to.data(), from.data(), from.size());
     return {};

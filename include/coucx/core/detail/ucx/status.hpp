@@ -4,11 +4,10 @@
 
 #include <string_view>
 
-#include "coucx/base/buffer.hpp"
+#include "coucx/base/error.hpp"
 
 namespace coucx::detail {
 
-[[nodiscard]] ucs_memory_type_t to_native(memory_type type) noexcept;
 /// UCX's status as ours. Whatever is not the caller's fault, or a lack of memory, is a lost peer.
 [[nodiscard]] status classify(ucs_status_t code) noexcept;
 /// Throws unless `code` is success.

@@ -30,7 +30,7 @@ class stream_inbox {
   void push(const_buffer bytes);
   /// Fills all of `into`, if that takes only part of the first chunk. While anyone waits there is none.
   [[gnu::always_inline]] bool try_fill(const mutable_buffer& into) noexcept {
-    if (chunks_.empty() || !into.on_host()) return false;
+    if (chunks_.empty() || !cpu_may_touch(into)) return false;
     chunk& first = chunks_.front();
     const std::size_t size = into.size();
     if (first.end - first.begin <= size) return false;
