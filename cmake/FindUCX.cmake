@@ -3,7 +3,7 @@
 # UCX's own CMake package is not used: some distributions leave it out, and it cannot be loaded twice.
 
 find_path(UCX_INCLUDE_DIR ucp/api/ucp.h)
-foreach(part ucp uct ucs)
+foreach(part ucp uct ucs ucm)
   find_library(UCX_${part}_LIBRARY ${part})
 endforeach()
 
@@ -15,7 +15,7 @@ endif()
 
 include(FindPackageHandleStandardArgs)
 find_package_handle_standard_args(UCX
-  REQUIRED_VARS UCX_ucp_LIBRARY UCX_uct_LIBRARY UCX_ucs_LIBRARY UCX_INCLUDE_DIR
+  REQUIRED_VARS UCX_ucp_LIBRARY UCX_uct_LIBRARY UCX_ucs_LIBRARY UCX_ucm_LIBRARY UCX_INCLUDE_DIR
   VERSION_VAR UCX_VERSION
   REASON_FAILURE_MESSAGE "coucx needs UCX 1.13 or later. Install libucx-dev (Debian, Ubuntu), ucx-devel \
 (Fedora, RHEL) or ucx (conda-forge), or point CMAKE_PREFIX_PATH at an installation.")
@@ -23,5 +23,6 @@ find_package_handle_standard_args(UCX
 if(UCX_FOUND AND NOT TARGET coucx::ucx)
   add_library(coucx::ucx INTERFACE IMPORTED GLOBAL)
   target_include_directories(coucx::ucx INTERFACE "${UCX_INCLUDE_DIR}")
-  target_link_libraries(coucx::ucx INTERFACE "${UCX_ucp_LIBRARY}" "${UCX_uct_LIBRARY}" "${UCX_ucs_LIBRARY}")
+  target_link_libraries(coucx::ucx INTERFACE "${UCX_ucp_LIBRARY}" "${UCX_uct_LIBRARY}" "${UCX_ucs_LIBRARY}"
+                                             "${UCX_ucm_LIBRARY}")
 endif()

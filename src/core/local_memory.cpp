@@ -4,6 +4,23 @@
 #include "coucx/core/detail/wire/sealed.hpp"
 
 namespace coucx {
+namespace {
+
+/// The UCP contexts through which a peer might reach memory of that type natively. Each that has cards pins
+/// it again.
+std::vector<detail::context_kind> contexts_to_expose(detail::context_state& owner, memory_type type) {
+  using enum detail::context_kind;
+  if (owner.options.shared_fate) return {general};
+  detail::context_set& transports = owner.transports;
+  std::vector<detail::context_kind> kinds;
+  if (transports.has(general) || !owner.chooses_workers) kinds.push_back(general);
+  if (transports.has(one_peer) && transports.needs().pins_memory()) kinds.push_back(one_peer);
+  if (transports.offers(rdma)) kinds.push_back(rdma);
+  if (transports.offers(same_host) && type == memory_type::cuda) kinds.push_back(same_host);
+  return kinds;
+}
+
+}  // namespace
 
 memory_descriptor memory_descriptor::parse(const_buffer bytes) {
   detail::wire_reader reader(detail::magic::memory, bytes);
@@ -12,14 +29,18 @@ memory_descriptor memory_descriptor::parse(const_buffer bytes) {
   extent = {reader.get<std::uint64_t>(), reader.get<std::uint64_t>(), reader.get<access>(),
             reader.get<memory_type>()};
   parsed.segment_ = reader.get<detail::segment_name>();
-  parsed.rkey_ = reader.get_bytes();
-  parsed.rdma_rkey_ = reader.get_bytes();
+  bool has_empty_key = false;
+  for (auto count = reader.get<std::uint8_t>(); count > 0; --count) {
+    parsed.keys_.push_back({reader.get<detail::context_kind>(), reader.get_bytes(), reader.get_bytes(),
+                            reader.get<std::uint64_t>()});
+    has_empty_key = has_empty_key || parsed.keys_.back().region.empty();
+  }
   // A mapped access is checked against the extent alone, so the segment must agree with it.
   const bool segment_agrees =
       parsed.segment_.inode == 0 ||
       (parsed.segment_.size == extent.size && extent.address % 8 == 0 && extent.type == memory_type::host);
   reader.finish(extent.rights <= access::read_write && extent.type <= memory_type::rocm &&
-                extent.address + extent.size >= extent.address && segment_agrees);
+                extent.address + extent.size >= extent.address && segment_agrees && !has_empty_key);
   return parsed;
 }
 
@@ -30,14 +51,27 @@ memory_descriptor memory_descriptor::from_native(std::uint64_t address, std::siz
   }
   memory_descriptor plain;
   plain.extent_ = {address, size, rights, memory_type::host};
-  plain.rkey_.assign(rkey.data(), rkey.data() + rkey.size());
+  plain.keys_.push_back({.region = {rkey.data(), rkey.data() + rkey.size()}});
   return plain;
 }
 
 std::vector<std::byte> memory_descriptor::serialise() const {
   detail::wire_writer writer(detail::magic::memory);
   writer.put(extent_.address).put(extent_.size).put(extent_.rights).put(extent_.type);
-  return writer.put(segment_).put_bytes(rkey_).put_bytes(rdma_rkey_).seal();
+  writer.put(segment_).put(static_cast<std::uint8_t>(keys_.size()));
+  for (const detail::native_keys& each : keys_)
+    writer.put(each.kind).put_bytes(each.region).put_bytes(each.board).put(each.slot_address);
+  return writer.seal();
+}
+
+const detail::native_keys* memory_descriptor::keys_for(detail::context_kind kind) const noexcept {
+  const auto found = std::ranges::find(keys_, kind, &detail::native_keys::kind);
+  return found != keys_.end() ? &*found : nullptr;
+}
+
+std::span<const std::byte> memory_descriptor::native_bytes() const noexcept {
+  const detail::native_keys* keys = keys_for(detail::context_kind::general);
+  return keys != nullptr ? keys->region : std::span<const std::byte>();
 }
 
 local_memory::local_memory(const context& ucx, access rights)
@@ -49,11 +83,11 @@ local_memory::local_memory(const context& ucx, mutable_buffer bytes, access righ
     : local_memory(ucx, rights) {
   if (bytes.data() == nullptr && bytes.size() != 0)
     detail::raise(errc::invalid_argument, "registering a null pointer");
+  bytes = detail::identified(bytes);
   region_->bytes = {bytes.data(), bytes.size(), bytes.type(), region_.get()};
   if (!bytes.on_host() && bytes.size() != 0) {
-    ucp_mem_h native = nullptr;
-    detail::check(region_->register_with(ucx.state()->transports.general(), native),
-                  "registering " + std::to_string(bytes.size()) + " bytes of device memory");
+    // It throws if UCX cannot use that memory.
+    const detail::registration trial(ucx.state()->transports.get({detail::context_kind::device_copy}), bytes);
   }
   region_->context->regions.add(region_->key, extent());
 }
@@ -82,24 +116,23 @@ memory_descriptor local_memory::descriptor() const {
   described.segment_.key = region_->key;
   if (region_->rights == access::none || size() == 0) return described;
   if (region_->segment) described.segment_ = region_->segment.name();
-  detail::context_set& transports = region_->context->transports;
-  described.rkey_ = region_->remote_key(transports.general());
-  if (transports.offers(detail::context_kind::rdma))
-    described.rdma_rkey_ = region_->remote_key(transports.get({detail::context_kind::rdma}));
+  detail::context_state& owner = *region_->context;
+  for (const detail::context_kind kind : contexts_to_expose(owner, type()))
+    described.keys_.push_back(region_->exposed.keys(owner.transports.get({kind}), buffer()));
   return described;
 }
 
 ucp_mem_h local_memory::native_handle() const noexcept try {
-  ucp_mem_h native = nullptr;
-  return size() != 0 && region_->register_with(region_->context->transports.general(), native) == UCS_OK
-             ? native
-             : nullptr;
+  return size() != 0 ? region_->register_with(region_->context->transports.general()) : nullptr;
 } catch (const std::exception&) {
   return nullptr;
 }
 
 void local_memory::release::operator()(detail::region* owned) const noexcept {
-  if (!owned->context->origin.inherited()) owned->context->regions.remove(owned->key);
+  if (!owned->context->origin.inherited()) {
+    owned->context->regions.remove(owned->key);
+    owned->exposed.withdraw();
+  }
   owned->segment.revoke();
   detail::region::unpin()(owned);
 }

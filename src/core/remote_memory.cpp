@@ -1,8 +1,18 @@
 #include "coucx/core/remote_memory.hpp"
 
+#include "core/rma/choice.hpp"
 #include "coucx/core/endpoint.hpp"
 
 namespace coucx {
+namespace {
+
+detail::rkey_handle unpack(const detail::connection& peer, const_buffer packed) {
+  ucp_rkey_h rkey = nullptr;
+  detail::check(ucp_ep_rkey_unpack(peer.native(), packed.data(), &rkey), "ucp_ep_rkey_unpack");
+  return detail::rkey_handle(rkey);
+}
+
+}  // namespace
 
 remote_memory::remote_memory(endpoint& through, const memory_descriptor& descriptor)
     : state_(detail::make_ref<detail::remote_region>()) {
@@ -23,27 +33,30 @@ remote_memory::remote_memory(endpoint& through, const memory_descriptor& descrip
     return;
   }
 
-  // UCX's software emulation checks no bounds, and aborts the target when a requester dies.
+  const detail::native_keys* keys = descriptor.keys_for(peer.peer_address.profile().context());
   const bool can_serve = peer.speaks_coucx && region.key != 0;
-  const bool shared_fate = peer.context->options.shared_fate;
-  const bool on_host = region.bounds.type == memory_type::host;
-  // A network card's atomics are not atomic with a CPU's, which any mapped or served peer would use.
-  const bool cpu_atomics = on_host && (!shared_fate || descriptor.segment_.inode != 0);
-  const detail::worker_profile& owner = peer.peer_address.profile();
-  const bool through_rdma_context = owner.has(detail::worker_profile::rdma_context);
-  const bool has_key =
-      owner.id == 0 || through_rdma_context || owner.has(detail::worker_profile::general_context);
-  const auto& packed = through_rdma_context ? descriptor.rdma_rkey_ : descriptor.rkey_;
-  if (!can_serve || shared_fate || (peer.path().one_sided && has_key)) region.path = rma_path::native;
-  if (!can_serve || (region.path == rma_path::native && !cpu_atomics)) region.atomic_path = rma_path::native;
+  const detail::rma_choice chosen =
+      detail::choose_rma(peer.path(), {.type = region.bounds.type,
+                                       .can_serve = can_serve,
+                                       .has_key = keys != nullptr || size() == 0 || rights() == access::none,
+                                       .is_allocated = descriptor.segment_.inode != 0,
+                                       .shared_fate = peer.context->options.shared_fate});
+  region.path = chosen.path;
+  region.atomic_path = chosen.atomic_path;
+  region.between_devices = chosen.between_devices;
   if (region.path != rma_path::native) return;
   peer.uses_native_rma = true;
-  if (packed.empty()) {
-    region.bounds.rights = region.bounds.size == 0 ? region.bounds.rights : access::none;
-  } else {
-    ucp_rkey_h rkey = nullptr;
-    detail::check(ucp_ep_rkey_unpack(peer.native(), packed.data(), &rkey), "ucp_ep_rkey_unpack");
-    region.rkey.reset(rkey);
+  if (keys == nullptr) {
+    if (size() != 0) region.bounds.rights = access::none;
+    return;
+  }
+  region.rkey = unpack(peer, keys->region);
+  if (!can_serve) return;
+  region.news = peer.watched.watch(peer, region.key);
+  if (region.news->now == detail::region_news::stage::asked && peer.path().one_sided &&
+      !keys->board.empty()) {
+    region.board_key = unpack(peer, keys->board);
+    region.slot_address = keys->slot_address;
   }
 }
 

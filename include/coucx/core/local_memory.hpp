@@ -31,7 +31,7 @@ class memory_descriptor {
   /// The region's address in its owner, for a plain UCP peer.
   [[nodiscard]] std::uint64_t remote_address() const noexcept { return extent_.address; }
   /// The packed remote key, for a plain UCP peer of a worker with many peers.
-  [[nodiscard]] std::span<const std::byte> native_bytes() const noexcept { return rkey_; }
+  [[nodiscard]] std::span<const std::byte> native_bytes() const noexcept;
   /// The region's length in bytes.
   [[nodiscard]] std::size_t size() const noexcept { return extent_.size; }
   /// What peers may do.
@@ -41,17 +41,19 @@ class memory_descriptor {
   friend class local_memory;
   friend class remote_memory;
 
+  [[nodiscard]] const detail::native_keys* keys_for(detail::context_kind kind) const noexcept;
+
   detail::extent extent_;
   detail::segment_name segment_;  // Its key is the region's even without a segment; zero for a plain peer.
-  std::vector<std::byte> rkey_;   // For the general UCP context.
-  std::vector<std::byte> rdma_rkey_;
+  std::vector<detail::native_keys> keys_;
 };
 
 /// Memory registered with a context, for peers to reach by RMA and for faster transfers.
 ///
 /// It converts to a buffer that carries the registration. A network card pins the memory when it is first
-/// used there, or when it is described. Destroying it releases the region: from then
-/// on coucx peers get errc::region_released, unless their path is rma_path::native.
+/// used there, or when it is described. Destroying it releases the region: no access of a peer's changes it
+/// from then on, and coucx peers get errc::region_released. Over RDMA, one that races the release may end its
+/// connection instead.
 /// @ingroup memory
 class local_memory {
  public:
@@ -82,7 +84,8 @@ class local_memory {
   /// Same as buffer(), read-only.
   operator const_buffer() const noexcept { return buffer(); }
 
-  /// What to send to peers that may access the region.
+  /// What to send to peers that may access the region. If they will come through an explicit worker, make
+  /// that first.
   [[nodiscard]] memory_descriptor descriptor() const;
 
   /// UCX's handle, for context::native_handle(); null when there is no memory.

@@ -3,6 +3,7 @@
 #include "core/connection/parting.hpp"
 #include "core/connection/peer_monitor.hpp"
 #include "core/connection/worker_state.hpp"
+#include "core/rma/release_notifier.hpp"
 #include "core/ucx/resources.hpp"
 #include "core/ucx/tcp_sockets.hpp"
 #include "coucx/core/detail/connection/connection.hpp"
@@ -84,6 +85,7 @@ void connection::on_late_read() noexcept {
 void connection::tear_down() noexcept {
   if (std::exchange(stage_, life_stage::ended) == life_stage::ended || native_ == nullptr) return;
   stop_receiving();
+  if (notifier_) notifier_->stop();
   const bool ours = !context->origin.inherited();
   // A set-up message of UCX's that found the endpoint gone would make a stray one.
   if (ours && last_live_stage_ < life_stage::open) worker->drain();

@@ -5,6 +5,7 @@
 #include "core/connection/heartbeat.hpp"
 #include "core/connection/peer_monitor.hpp"
 #include "core/connection/worker_state.hpp"
+#include "core/rma/release_notifier.hpp"
 #include "core/rma/server.hpp"
 #include "core/ucx/version.hpp"
 
@@ -77,6 +78,13 @@ void connection::on_hello(const hello_frame& hello) noexcept {
   changed.notify_all();
 }
 
+void connection::on_watch(std::uint64_t key) noexcept {
+  or_fail([&] {
+    if (!notifier_) notifier_ = std::make_shared<release_notifier>(*this);
+    notifier_->watch(key);
+  });
+}
+
 task<> connection::connect_transport() {
   if (state_.failed()) co_return;
   auto flush = std::make_unique<owned_send>();
@@ -104,6 +112,11 @@ void connection::on_control(const control_frame& frame, const_buffer payload) no
       [&](const closed_frame&) { fail(stage_ == life_stage::closing ? errc::closed : errc::malformed); },
       [&](const reset_frame&) { fail(errc::peer_lost); },
       [&](const answer_frame& answer) { calls.on_answer(*this, answer, payload); },
+      [&](const watch_frame& asked) { on_watch(asked.key); },
+      [&](const region_frame& news) {
+        watched.on_frame(news);
+        changed.notify_all();
+      },
       [&](const put_frame& put) { serve(*this, put, payload); },
       [&](const auto& request) { serve(*this, request); }};
   std::visit(act, frame);

@@ -35,7 +35,9 @@ class worker_source {
  public:
   /// Lets the library choose.
   worker_source(std::shared_ptr<reactor> loop, std::shared_ptr<context_state> context) noexcept
-      : loop_(std::move(loop)), context_(std::move(context)) {}
+      : loop_(std::move(loop)), context_(std::move(context)) {
+    context_->chooses_workers = true;
+  }
   explicit worker_source(worker_state& given)
       : loop_(given.loop->shared_from_this()), context_(given.context->shared_from_this()), given_(&given) {}
 

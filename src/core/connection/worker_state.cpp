@@ -14,8 +14,7 @@ worker_profile profile_for(const context_state& owner, const transport_context& 
   const int flags = flag_if(role == worker_role::network, worker_profile::network) |
                     flag_if(role == worker_role::one_peer, worker_profile::one_peer) |
                     flag_if(owner.options.shared_fate, worker_profile::shared_fate) |
-                    flag_if(ucp.purpose.kind == context_kind::general, worker_profile::general_context) |
-                    flag_if(ucp.purpose.kind == context_kind::rdma, worker_profile::rdma_context);
+                    (static_cast<int>(ucp.purpose.kind) << worker_profile::context_shift);
   return {.id = random_id(),
           .process = process_id::self(),
           .transport = ucp.settings,

@@ -31,7 +31,9 @@ task<status> remote_access::launch() {
 
   status_ = status::pending();
   const bool atomic = what_.kind == access_request::type::atomic;
-  if ((atomic ? target_->atomic_path : target_->path) == rma_path::native)
+  const bool suits =
+      !target_->between_devices || !cpu_may_touch(what_.kind == access_request::type::put ? from_ : into);
+  if ((atomic ? target_->atomic_path : target_->path) == rma_path::native && suits)
     return access_natively(ref(target_), what_, from_, into, old_value);
   pin_memory(into);
   return try_post_served(*target_, what_, from_, *this)

@@ -21,6 +21,33 @@ ucs_status_ptr_t submit_atomic(const remote_region& target, const access_request
                            target.rkey.get(), &param);
 }
 
+/// Whether the region may have been released without our hearing of it. Under shared fate, only a card can
+/// tell.
+bool is_in_doubt(const remote_region& target) noexcept {
+  if (!target.news || target.news->now != region_news::stage::asked) return false;
+  return target.board_key ? clock::now() >= target.news->trusted_until : target.between_devices;
+}
+
+task<status> settle_doubt(remote_region& target) {
+  peer_link& link = *target.link;
+  status outcome;
+  if (!target.board_key) {
+    while (outcome.ok() && link.state().ok() && is_in_doubt(target))
+      outcome = co_await status_of(link.changed.wait("remote access"));
+    co_return outcome;
+  }
+  std::uint64_t shown = 0;
+  auto read = ucp_call(&link, "remote access", {}, [&](const ucp_request_param_t& param) {
+    return ucp_get_nbx(link.native(), &shown, sizeof(shown), target.slot_address, target.board_key.get(),
+                       &param);
+  });
+  outcome = co_await status_of(read);
+  if (outcome.failed()) co_return outcome;
+  if (shown != target.key) target.news->now = region_news::stage::released;
+  target.news->trusted_until = clock::now() + std::chrono::milliseconds(1);
+  co_return outcome;
+}
+
 }  // namespace
 
 task<status> access_natively(ref<remote_region> target, access_request what, const_buffer from,
@@ -32,11 +59,13 @@ task<status> access_natively(ref<remote_region> target, access_request what, con
       !ucx::emulates_atomics_in_peer_mode())
     co_return status::from_value(UCS_ERR_UNSUPPORTED);
 
-  if (flow& order = link.outgoing(family::rma); !order.open()) {
+  if (flow& order = link.outgoing(family::rma); !order.open() || is_in_doubt(*target)) {
     semaphore::permit turn;  // The next in line is only queued, so this access still starts first.
-    const status admitted = co_await order.admit(turn);
-    if (admitted.failed()) co_return admitted;
+    status outcome = co_await order.admit(turn);
+    if (outcome.ok() && is_in_doubt(*target)) outcome = co_await settle_doubt(*target);
+    if (outcome.failed()) co_return outcome;
   }
+  if (target->news && target->news->now == region_news::stage::released) co_return errc::region_released;
   const bool is_put = what.kind == access_request::type::put;
   auto call =
       ucp_call(&link, "remote access", is_put ? from : const_buffer(into), [&](ucp_request_param_t& param) {

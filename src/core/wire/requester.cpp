@@ -14,10 +14,10 @@ void requester::describe_special(ucp_request_param_t& param, const_buffer bytes)
   param.op_attr_mask |= UCP_OP_ATTR_FIELD_MEMORY_TYPE;
   param.memory_type = to_native(bytes.type());
   const region* memory = bytes.registration();
-  // If this fails, UCX registers what it needs, or reports why it cannot.
-  if (memory != nullptr && memory->context.get() == context && bytes.size() != 0 &&
-      memory->register_with(*ucp, param.memh) == UCS_OK)
-    param.op_attr_mask |= UCP_OP_ATTR_FIELD_MEMH;
+  if (memory == nullptr || memory->context.get() != context || bytes.size() == 0) return;
+  param.memh = memory->register_with(*ucp);
+  // If that has failed, UCX registers what it needs, or reports why it cannot.
+  if (param.memh != nullptr) param.op_attr_mask |= UCP_OP_ATTR_FIELD_MEMH;
 }
 
 }  // namespace coucx::detail

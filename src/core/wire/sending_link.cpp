@@ -43,7 +43,8 @@ void sending_link::restrict_features(feature allowed) noexcept {
   // These are bounded by our own credit or regions, and must not count against the peer.
   const bool counts = std::visit(
       []<class Frame>(const Frame& /*each*/) {
-        return !is_one_of<Frame, put_frame, get_frame, atomic_frame, ping_frame, header_frame>;
+        return !is_one_of<Frame, put_frame, get_frame, atomic_frame, ping_frame, header_frame, watch_frame,
+                          region_frame>;
       },
       frame);
   carrier->control_cost_ = counts ? message_cost(carrier->payload.size()) : 0;

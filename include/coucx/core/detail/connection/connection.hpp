@@ -6,11 +6,13 @@
 #include "coucx/core/address.hpp"
 #include "coucx/core/detail/connection/life_cycle.hpp"
 #include "coucx/core/detail/rma/served_calls.hpp"
+#include "coucx/core/detail/rma/watched_regions.hpp"
 #include "coucx/core/detail/wire/peer_link.hpp"
 
 namespace coucx::detail {
 
 class peer_monitor;
+class release_notifier;
 class worker_state;
 
 /// What is behind an endpoint: a peer_link with a life cycle.
@@ -53,11 +55,13 @@ class connection final : public peer_link {
   const address peer_address;
   const std::uint64_t ordinal;
   served_calls calls;
+  watched_regions watched;
   bool uses_native_rma = false;
 
  private:
   void on_control(const control_frame& frame, const_buffer payload) noexcept override;
   void on_hello(const hello_frame& hello) noexcept;
+  void on_watch(std::uint64_t key) noexcept;
   void on_late_read() noexcept override;
   void on_peer_gone();
   void learn_path();
@@ -80,6 +84,7 @@ class connection final : public peer_link {
   std::uint64_t fences_passed_ = 0;
   ref<polled_worker> worker_pin_;  // Empty until it is claimed: the worker owns it.
   std::unique_ptr<peer_monitor> monitor_;
+  std::shared_ptr<release_notifier> notifier_;  // Made when the peer first asks.
   member_job<connection, &connection::settle> settle_{*this};
   member_job<connection, &connection::on_peer_gone> peer_gone_{*this};
 };

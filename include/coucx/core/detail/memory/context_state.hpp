@@ -4,6 +4,7 @@
 
 #include "coucx/core/config.hpp"
 #include "coucx/core/context_options.hpp"
+#include "coucx/core/detail/memory/liveness_board.hpp"
 #include "coucx/core/detail/memory/region_table.hpp"
 #include "coucx/core/detail/ucx/context_set.hpp"
 #include "coucx/core/detail/ucx/memory_types.hpp"
@@ -36,6 +37,9 @@ class context_state : public std::enable_shared_from_this<context_state> {
   const fork_mark origin;
   context_set transports;
   region_table regions;
+  liveness_board board;
+  /// Whether `connect` or an `acceptor` has been left to choose a worker.
+  std::atomic<bool> chooses_workers = false;
 
  private:
   std::mutex copier_mutex_;

@@ -3,9 +3,9 @@
 #include <atomic>
 #include <memory>
 #include <mutex>
-#include <vector>
 
 #include "coucx/core/detail/memory/context_state.hpp"
+#include "coucx/core/detail/memory/exposure.hpp"
 #include "coucx/core/detail/memory/shared_segment.hpp"
 
 namespace coucx::detail {
@@ -32,33 +32,31 @@ class region {
   /// A region that stands for `bytes` during one transfer. If there is no memory for it, gives their own.
   [[nodiscard]] static pin for_transfer(context_state& owner, const_buffer bytes) noexcept;
 
-  /// The registration with one of our context's UCP contexts, made on first use. Thread-safe.
-  [[nodiscard]] ucs_status_t register_with(const transport_context& ucx, ucp_mem_h& native) const noexcept;
+  /// The registration for our own transfers through one of our context's UCP contexts, made on first use.
+  /// Null if that fails. Thread-safe.
+  [[nodiscard]] ucp_mem_h register_with(const transport_context& ucx) const noexcept;
   /// Has UCX allocate device memory, and sets `bytes`.
   void allocate(std::size_t size, memory_type type);
-  /// What a peer needs to reach the region through a worker of `ucx`.
-  [[nodiscard]] std::vector<std::byte> remote_key(const transport_context& ucx) const;
 
   const std::shared_ptr<context_state> context;
   const std::uint64_t key;
   mutable_buffer bytes;
   access rights = access::none;
   shared_segment segment;
+  exposure exposed{context->board, key};
   pin underlying;  // In one made for a transfer: the registration that the bytes have with another context.
 
  private:
-  struct registration {
-    const transport_context* ucx;
-    ucp_mem_h native;
-    const registration* next;
+  struct node {
+    registration made;
+    const node* next;
   };
 
-  [[nodiscard]] const registration* find(const transport_context& ucx) const noexcept;
-  [[nodiscard]] ucs_status_t map(const transport_context& ucx, unsigned flags) const noexcept;
+  [[nodiscard]] ucp_mem_h find(const transport_context& ucx) const noexcept;
+  [[nodiscard]] ucp_mem_h add(const transport_context& ucx) const noexcept;
 
   mutable std::mutex registering_;
-  mutable std::atomic<const registration*> registrations_ =
-      nullptr;  // The newest first. Readers take no lock.
+  mutable std::atomic<const node*> registrations_ = nullptr;  // The newest first. Readers take no lock.
   mutable std::atomic<std::size_t> pins_ = 1;
 };
 

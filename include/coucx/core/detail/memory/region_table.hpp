@@ -1,7 +1,9 @@
 #pragma once
 
 #include <cstdint>
+#include <memory>
 #include <mutex>
+#include <set>
 #include <unordered_map>
 
 #include "coucx/base/buffer.hpp"
@@ -28,31 +30,41 @@ struct extent {
   }
 };
 
-/// The live regions of a context. Keys are random, so a stale one never finds a newer region.
+/// Hears of the end of the regions that it watches.
+class release_watcher {
+ public:
+  virtual ~release_watcher() = default;
+  /// Called on the thread that releases the region.
+  virtual void on_released(std::uint64_t key) noexcept = 0;
+};
+
+/// The live regions of a context. Keys are random, so a stale one never finds a newer region. Thread-safe.
 class region_table {
  public:
-  void add(std::uint64_t key, const extent& region) {
-    const std::lock_guard lock(mutex_);
-    regions_.emplace(key, region);
-  }
-
+  void add(std::uint64_t key, const extent& region);
   /// Once this returns, no served access is touching the region.
-  void remove(std::uint64_t key) noexcept {
-    const std::lock_guard lock(mutex_);
-    regions_.erase(key);
-  }
+  void remove(std::uint64_t key) noexcept;
+
+  /// False if the region has gone already.
+  [[nodiscard]] bool watch(std::uint64_t key, std::shared_ptr<release_watcher> watcher);
+  void unwatch(std::uint64_t key, const std::shared_ptr<release_watcher>& watcher) noexcept;
 
   /// Calls `use` with the region, which stays live meanwhile, and gives its status.
   template <class Use>
   status with(std::uint64_t key, Use use) {
     const std::lock_guard lock(mutex_);
     const auto found = regions_.find(key);
-    return found == regions_.end() ? errc::region_released : use(found->second);
+    return found == regions_.end() ? errc::region_released : use(found->second.bounds);
   }
 
  private:
+  struct entry {
+    extent bounds;
+    std::set<std::shared_ptr<release_watcher>> watchers{};
+  };
+
   std::mutex mutex_;
-  std::unordered_map<std::uint64_t, extent> regions_;
+  std::unordered_map<std::uint64_t, entry> regions_;
 };
 
 }  // namespace coucx::detail

@@ -1,13 +1,17 @@
 #pragma once
 
 #include "coucx/core/detail/rma/served_calls.hpp"
+#include "coucx/core/detail/rma/watched_regions.hpp"
 #include "coucx/core/detail/wire/peer_link.hpp"
 
 namespace coucx::detail {
 
 /// What is behind a remote_memory.
 struct remote_region final : counted, attachment {
-  void on_teardown() noexcept override { rkey.reset(); }
+  void on_teardown() noexcept override {
+    rkey.reset();
+    board_key.reset();
+  }
 
   /// Why no access can succeed now.
   [[nodiscard, gnu::always_inline]] status obstacle(const peer_link& through, feature wanted) const noexcept {
@@ -22,9 +26,16 @@ struct remote_region final : counted, attachment {
   extent bounds;
   std::uint64_t key = 0;
   shared_segment mapping;
-  rkey_handle rkey;
   rma_path path = rma_path::served;
   rma_path atomic_path = rma_path::served;
+
+  // For the native path.
+  rkey_handle rkey;
+  bool between_devices =
+      false;              // It takes only local memory that is on a GPU too. Other accesses are served.
+  ref<region_news> news;  // Empty for a plain peer's region.
+  rkey_handle board_key;  // See liveness_board.
+  std::uint64_t slot_address = 0;
 };
 
 }  // namespace coucx::detail

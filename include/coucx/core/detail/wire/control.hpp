@@ -120,9 +120,23 @@ struct header_frame {
   std::uint32_t sequence = 0;
 };
 
+/// The sender will access this region natively, and asks for a region_frame now and at its release.
+struct watch_frame {
+  std::uint8_t kind = 11;
+  padding<7> unused{};
+  std::uint64_t key = 0;
+};
+
+struct region_frame {
+  std::uint8_t kind = 12;
+  std::uint8_t live = 0;
+  padding<6> unused{};
+  std::uint64_t key = 0;
+};
+
 using control_frame =
     std::variant<hello_frame, credit_frame, close_frame, closed_frame, reset_frame, put_frame, get_frame,
-                 atomic_frame, ping_frame, answer_frame, header_frame>;
+                 atomic_frame, ping_frame, answer_frame, header_frame, watch_frame, region_frame>;
 
 /// Gives nothing unless the header is well-formed for a payload of that size.
 [[nodiscard]] std::optional<control_frame> parse_control(const_buffer header,

@@ -4,7 +4,7 @@
 
 #include "coucx/core/context_options.hpp"
 #include "coucx/core/detail/memory/process_id.hpp"
-#include "coucx/core/detail/ucx/settings.hpp"
+#include "coucx/core/detail/ucx/transport_context.hpp"
 
 namespace coucx::detail {
 
@@ -26,10 +26,12 @@ struct worker_profile {
 
   static constexpr std::uint8_t one_peer = 1;
   static constexpr std::uint8_t shared_fate = 2;
-  /// Which of a region's remote keys reaches it through this worker, if any does.
-  static constexpr std::uint8_t general_context = 4;
-  static constexpr std::uint8_t rdma_context = 8;
-  static constexpr std::uint8_t network = 16;
+  static constexpr std::uint8_t network = 4;
+  static constexpr unsigned context_shift = 3;  // The remaining bits are its context_kind.
+  /// It tells which of a region's remote keys reaches it through this worker.
+  [[nodiscard]] context_kind context() const noexcept {
+    return static_cast<context_kind>(flags >> context_shift);
+  }
   [[nodiscard]] bool has(std::uint8_t flag) const noexcept { return (flags & flag) != 0; }
   [[nodiscard]] bool may_share_memory() const noexcept { return has(one_peer | shared_fate); }
 };
