@@ -20,7 +20,7 @@ endfunction()
 
 coucx_test(unit_tests
   coro/task_test.cpp io/event_loop_test.cpp
-  core/messaging_test.cpp core/rma_test.cpp core/handles_test.cpp
+  core/messaging_test.cpp core/rma_test.cpp core/handles_test.cpp core/hardware_test.cpp
   net/connect_test.cpp net/handshake_test.cpp msg/channel_test.cpp msg/rpc_test.cpp
   failure/dead_peer_test.cpp failure/process_test.cpp)
 coucx_test(await_tests await/ways_test.cpp await/operations.cpp)
@@ -30,6 +30,11 @@ if(NOT COUCX_SANITIZE)  # Most of an operation is in headers, so it must also be
 endif()
 coucx_test(thread_tests io/threads_test.cpp)
 coucx_test(scale_tests failure/scale_test.cpp)
+
+add_library(verbs_counter SHARED rdma/verbs_counter.cpp)
+target_link_libraries(verbs_counter PRIVATE ${CMAKE_DL_LIBS})
+add_executable(rdma_tests rdma/memory_test.cpp rdma/failure_test.cpp)  # See scripts/test-rdma.
+target_link_libraries(rdma_tests PRIVATE test_harness verbs_counter)
 
 add_executable(plain_peer interop/plain_peer.c)
 target_link_libraries(plain_peer PRIVATE coucx::ucx)

@@ -259,6 +259,24 @@ TRANSPORT_TEST(streams, pieces_empty_calls_and_the_end) {
   EXPECT_FAILS(errc::closed, b.stream_recv(text));
 }
 
+TRANSPORT_TEST(active_messages, the_longest_header_is_the_same_everywhere_and_keeps_its_place) {
+  auto [a, b] = co_await connected();
+  EXPECT_EQ(a.max_am_header(), 7680U);
+  std::vector<std::pair<bytes, bytes>> sent;
+  for (const std::size_t size : sizes) {
+    for (const std::size_t header : {7680, 3, 5000})
+      sent.emplace_back(pattern(header, size), pattern(size, header));
+  }
+  task_group sends;
+  for (const auto& [header, payload] : sent) sends.spawn(a.am_send(7, header, payload));
+  for (const auto& [header, payload] : sent) {
+    const auto got = co_await b.am_recv(7);
+    EXPECT_TRUE(same(got.header(), header) && same(got.payload(), payload))
+        << header.size() << ' ' << payload.size();
+  }
+  co_await sends.join();
+}
+
 TRANSPORT_TEST(active_messages, held_messages_outlive_traffic_and_the_endpoint) {
   std::vector<am_message> held;
   std::size_t longest = 0;

@@ -53,6 +53,46 @@ task<> check_put_and_get(remote_access::setting on) {
 
 TRANSPORT_TEST(remote_access, put_get_and_notify) { return on_every_path(check_put_and_get); }
 
+/// The put is not awaited, so only the fence keeps `flag` behind it.
+template <operation Flag>
+task<> expect_the_data_first(remote_access::setting on, std::size_t size, Flag flag) {
+  std::memset(on.memory.data(), 0, size + 8);
+  const bytes data = pattern(size);
+  task_group putting;
+  putting.spawn(on.peer.put(data, on.remote, 8));
+  on.peer.fence();
+  co_await flag;
+  EXPECT_TRUE(same(on.memory.bytes().subspan(8, size), data)) << size;
+  co_await putting.join();
+}
+
+task<> flag_on_a_new_channel(remote_access::setting on, channel_id id) {
+  channel out(on.peer, id);
+  channel in(on.owner, id);
+  co_await when_all(out.send("!"sv), in.recv());
+}
+
+task<> check_fence(remote_access::setting on) {
+  endpoint& peer = on.peer;
+  channel_id id = on.memory.buffer().registration()->segment ? 0 : 8;
+  channel out(peer, id);
+  channel in(on.owner, id);
+  const auto cell = local_memory::allocate(context(peer.state().context->shared_from_this()), 8);
+  const remote_memory elsewhere(peer, cell.descriptor());
+  std::array<char, 1> mark{};
+  for (const std::size_t size : {std::size_t{64}, 20 * kib, mib}) {
+    co_await expect_the_data_first(on, size, peer.atomic_add(on.remote, 0, 1));
+    co_await expect_the_data_first(on, size, peer.atomic_add(elsewhere, 0, 1));
+    co_await expect_the_data_first(on, size, when_all(peer.tag_send({}, 1), on.owner.tag_recv(mark, 1)));
+    co_await expect_the_data_first(on, size, when_all(peer.am_send(1, {}, {}), on.owner.am_recv(1)));
+    co_await expect_the_data_first(on, size, when_all(peer.stream_send(mark), on.owner.stream_recv(mark)));
+    co_await expect_the_data_first(on, size, when_all(out.send("!"sv), in.recv()));
+    co_await expect_the_data_first(on, size, flag_on_a_new_channel(on, ++id));
+  }
+}
+
+TRANSPORT_TEST(remote_access, no_flag_overtakes_a_put_across_a_fence) { return on_every_path(check_fence); }
+
 template <class T>
 task<> check_atomics_of(remote_access::setting on) {
   std::mt19937_64 random(3);
@@ -99,8 +139,10 @@ task<> check_bad_accesses(remote_access::setting on) {
   EXPECT_FAILS(errc::misaligned, on.peer.atomic_add(on.remote, 4, std::int64_t{1}));
   EXPECT_FAILS(errc::invalid_handle, on.owner.put(data, on.remote));
   EXPECT_TRUE(same(on.memory, untouched));
-  if (on.remote.path() == rma_path::native) co_return;
+  const bool must_be_told = on.remote.path() == rma_path::native;
+  if (must_be_told) co_await when_all(on.peer.tag_send({}, 1), on.owner.tag_recv(mutable_buffer(), 1));
   on.memory = {};
+  if (must_be_told) co_await when_all(on.owner.tag_send({}, 1), on.peer.tag_recv(mutable_buffer(), 1));
   EXPECT_FAILS(errc::region_released, on.peer.put(data, on.remote));
   EXPECT_FAILS(errc::region_released, on.peer.get(data, on.remote));
   EXPECT_FAILS(errc::region_released, on.peer.atomic_add(on.remote, 0, 1));
@@ -139,13 +181,7 @@ TRANSPORT_TEST(remote_access, a_stale_descriptor_never_reaches_a_new_region) {
   const auto stale = local_memory::allocate(ucx, 4096).descriptor();
   const auto successor = local_memory::allocate(ucx, 4096);  // It reuses the file descriptor.
   const remote_memory remote(a, stale);
-  if (remote.path() == rma_path::native) {
-    // A put ends locally. The owner's card then refuses it, or writes to pages that nobody has any more.
-    const std::error_code code = co_await error_of(when_all(a.put("x"sv, remote), a.flush()));
-    EXPECT_TRUE(!code || code == errc::peer_lost) << code.message();
-  } else {
-    EXPECT_FAILS(errc::region_released, a.put("x"sv, remote));
-  }
+  EXPECT_FAILS(errc::region_released, a.put("x"sv, remote));
   EXPECT_TRUE(same(successor, bytes(4096)));
 }
 

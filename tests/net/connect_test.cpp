@@ -232,6 +232,11 @@ TRANSPORT_TEST(connections, concurrent_ones_between_shared_workers_pair_correctl
   co_await exercise(ucx, &server, own, shared);
 }
 
+/// Asks the kernel, since UCX falls back to sockets by itself.
+bool has_an_rdmacm_listener() {
+  return std::system("rdma resource show cm_id | grep -q LISTEN") == 0;  // NOLINT(cert-env33-c)
+}
+
 task<> reject_one(listener& entrance) {
   auto request = co_await entrance.next_request();
   EXPECT_EQ(request.client_address().host(), listener_host());
@@ -250,6 +255,7 @@ TRANSPORT_TEST(connections, the_native_listener_accepts_and_rejects) {
     const std::string name = rdma_port().empty() ? "localhost" : listener_host();
     auto [a, b] = co_await when_all(connect_to_listener(client, name, port), entrance.accept());
     EXPECT_EQ(transport_of(a), network());
+    if (over_rdma()) EXPECT_TRUE(has_an_rdmacm_listener());
     co_await exercise(ucx, &server, a, b);
   }
   EXPECT_FAILS(errc::refused, connect_to_listener(client, listener_host(), port));

@@ -64,6 +64,12 @@ void process::stop() const {
   ::waitid(P_PID, static_cast<id_t>(pid_), &info, WSTOPPED | WEXITED | WNOWAIT);
 }
 
+bool process::has_stopped() const {
+  siginfo_t info{};
+  ::waitid(P_PID, static_cast<id_t>(pid_), &info, WSTOPPED | WNOHANG | WNOWAIT);
+  return info.si_pid != 0;
+}
+
 task<int> process::wait() {
   int status = 0;
   while (::waitpid(pid_, &status, WNOHANG) == 0) co_await sleep_for(std::chrono::milliseconds(1));

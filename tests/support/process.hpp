@@ -20,6 +20,7 @@ class process {
   void signal(int number) const;
   /// Returns once the process has stopped.
   void stop() const;
+  [[nodiscard]] bool has_stopped() const;
   /// Gives the exit code, or 128 plus the signal that ended it.
   task<int> wait();
   [[nodiscard]] pid_t pid() const { return pid_; }
