@@ -2,6 +2,7 @@
 
 #include <span>
 
+#include "coucx/core/detail/ops/iov_list.hpp"
 #include "coucx/core/detail/ops/request.hpp"
 #include "coucx/core/detail/wire/peer_link.hpp"
 
@@ -80,32 +81,6 @@ ucs_status_ptr_t submit_tag_frame(const peer_link& endpoint, const tag_t& tag, b
   return ucp_am_send_nbx(endpoint.native(), static_cast<unsigned>(to.tag_or_id), to.header, to.header_size,
                          data, count, &param);
 }
-
-/// Several buffers as UCX's scatter-gather list.
-class iov_list {
- public:
-  template <class Byte>
-  explicit iov_list(std::span<const basic_buffer<Byte>> pieces)
-      : storage_(pieces.size() * sizeof(ucp_dt_iov_t)) {
-    for (const auto& piece : pieces) add(piece);
-  }
-
-  /// Sets the datatype and the memory type.
-  void describe(ucp_request_param_t& param) const noexcept;
-  [[nodiscard]] void* data() const noexcept { return storage_.data(); }
-  [[nodiscard]] std::size_t count() const noexcept { return count_; }
-  /// UCX takes one memory type for the whole list.
-  [[nodiscard]] bool mixes_memory_types() const noexcept { return mixed_; }
-
- private:
-  void add(const_buffer piece);
-
-  block storage_;
-  std::size_t count_ = 0;
-  memory_type type_ = memory_type::host;
-  bool mixed_ = false;
-  std::vector<region::pin> pins_;
-};
 
 /// The general send: it reports errors, waits for credit, and takes several pieces.
 task<status> send_pieces(send_kind kind, peer_link& endpoint, const envelope& to,
