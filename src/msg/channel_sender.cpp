@@ -1,5 +1,6 @@
 #include "coucx/msg/detail/channel_sender.hpp"
 
+#include "coucx/core/detail/ops/outgoing_payload.hpp"
 #include "coucx/core/detail/ops/request.hpp"
 #include "coucx/core/detail/ops/send.hpp"
 
@@ -152,16 +153,13 @@ task<status> channel_sender::send_by_rendezvous(std::span<const const_buffer> pi
     endpoint_.post(id_, bytes_of(header), pieces[0], carrier, UCP_AM_SEND_FLAG_RNDV);
     co_return endpoint_.state();
   }
-  const iov_list list(pieces);
-  if (list.mixes_memory_types()) co_return errc::invalid_argument;
-  const const_buffer whole = pieces.size() == 1 ? pieces[0] : const_buffer();
+  outgoing_payload payload;
+  if (const status prepared = payload.prepare(endpoint_, pieces); prepared.failed()) co_return prepared;
   large_frame header;
-  auto call = ucp_call(&endpoint_, "channel::send", whole, [&](ucp_request_param_t& param) {
+  auto call = ucp_call(&endpoint_, "channel::send", payload.whole(), [&](ucp_request_param_t& param) {
     header.sequence = start_large(size);
     const envelope to{id_, bytes_of(header).data(), sizeof(header)};
-    if (pieces.size() == 1) return submit(send_kind::am, endpoint_, to, whole, param);
-    list.describe(param);
-    return submit(send_kind::am, endpoint_, to, {list.data(), list.count()}, param);
+    return submit(send_kind::am, endpoint_, to, payload.describe(param), param);
   });
   co_return co_await status_of(call);
 }

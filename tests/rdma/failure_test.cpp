@@ -70,6 +70,25 @@ RDMA_TEST(card_failures, a_sender_that_stalls_in_a_list_stops_no_shared_worker) 
   }
 }
 
+ROLE(send_a_lot) {
+  const bytes data = pattern(argument);
+  co_await peer.tag_send(data, 1);
+  co_await peer.closed();
+}
+
+RDMA_TEST(card_failures, a_cancelled_receive_that_the_card_is_filling_stops_no_shared_worker) {
+  const context impatient(config_for(GetParam()), {.cancel_grace = 0s});
+  worker shared(loop, impatient);
+  door = acceptor(shared, "127.0.0.1", 0);
+  const auto child = start("send_a_lot", 32 * mib);
+  auto peer = co_await door.accept();
+  co_await shared.tag_probe(1);
+  bytes room(32 * mib);
+  co_await with_timeout(1ms, shared.tag_recv(room, 1));
+  EXPECT_TRUE(same(room, pattern(room.size())));
+  EXPECT_FALSE(peer.error());
+}
+
 // UCX's keepalive would take it for dead within 50 s.
 RDMA_TEST(card_failures, a_peer_that_is_stopped_for_long_stays_connected) {
   worker shared(loop, ucx);

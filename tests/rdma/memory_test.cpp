@@ -129,6 +129,8 @@ task<> transfer_in_every_family(both_ends& on, const remote_memory& remote, cons
   const std::array rooms{room.slice(0, half), room.slice(half, half)};
   co_await when_all(on.a.tag_send(data, 1), on.b.tag_recv(room, 1));
   co_await when_all(on.a.tag_send(pieces, 1), on.b.tag_recv(rooms, 1));
+  co_await when_all(on.a.tag_send_sync(data, 1), on.b.tag_recv(room, 1));
+  co_await when_all(on.a.am_send(1, data.slice(0, 500), data.slice(0, 8)), on.b.am_recv(1));
   co_await when_all(on.a.stream_send(data), on.b.stream_recv_exactly(room));
   co_await when_all(on.a.stream_send(pieces), on.b.stream_recv_exactly(rooms));
   co_await when_all(on.a.am_send(1, {}, data), on.b.am_recv(1));

@@ -50,6 +50,8 @@ void connection::attach_socket(descriptor socket, std::string peer_name) {
 
 void connection::learn_path() {
   path_ = path::of(ucx::transports_of(native_), parent().profile().transport);
+  if (path_.rdma) as_is_below_ = std::min(as_is_below_, card_copy_limit);
+  if (!frames_tags_ && !path_.rdma) path_.copied_messages = {};  // UCX joins its own short tags.
   worker->follow(*this);
 }
 

@@ -83,9 +83,9 @@ class detachable_receive final : public transfer, public recycled {
 
 }  // namespace
 
-// A small buffer is filled by one segment, and RDMA hardware finishes without the sender's help.
+// A small buffer is filled by one segment, and a card fills a single one without the sender's help.
 bool needs_detachable(const polled_worker& worker, std::span<const mutable_buffer> pieces) noexcept {
-  return worker.role == worker_role::many_peers && !worker.uses_rdma() &&
+  return worker.role == worker_role::many_peers && !(worker.is_all_one_sided() && pieces.size() == 1) &&
          !worker.context->options.shared_fate && total_size(pieces) > default_segment_payload &&
          cpu_may_touch(pieces.front());
 }

@@ -4,8 +4,7 @@ namespace coucx::detail {
 
 void grace_period::begin(requester& owner) noexcept {
   if (std::exchange(owner_, &owner) != nullptr) return;
-  owner.or_fail(
-      [&] { owner.loop->add_timer(*this, clock::now() + owner.context->options.cancel_grace.get()); });
+  owner.or_fail([&] { owner.loop->add_timer(*this, clock::now() + owner.cancel_grace()); });
 }
 
 void request::done(status outcome) noexcept {

@@ -1,6 +1,7 @@
 #include "core/rma/native_path.hpp"
 
 #include "core/ucx/version.hpp"
+#include "coucx/core/detail/ops/outgoing_payload.hpp"
 #include "coucx/core/detail/ops/request.hpp"
 
 namespace coucx::detail {
@@ -67,6 +68,9 @@ task<status> access_natively(ref<remote_region> target, access_request what, con
   }
   if (target->news && target->news->now == region_news::stage::released) co_return errc::region_released;
   const bool is_put = what.kind == access_request::type::put;
+  outgoing_payload payload;
+  if (const status prepared = payload.prepare(link, {&from, 1}); prepared.failed()) co_return prepared;
+  from = payload.whole();
   auto call =
       ucp_call(&link, "remote access", is_put ? from : const_buffer(into), [&](ucp_request_param_t& param) {
         if (is_atomic) return submit_atomic(*target, what, old_value, param);

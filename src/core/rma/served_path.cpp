@@ -1,5 +1,6 @@
 #include "core/rma/served_path.hpp"
 
+#include "coucx/core/detail/ops/outgoing_payload.hpp"
 #include "coucx/core/detail/ops/request.hpp"
 
 namespace coucx::detail {
@@ -63,9 +64,13 @@ task<status> converse(peer_link& link, served_access asked, const_buffer data, l
     const bool answered = !is_put || position + count == total;
     if (answered && credit.credit() <= 0) outcome = co_await credit.admit(turn);
     if (outcome.failed()) break;
+    const const_buffer slice = is_put ? data.slice(position, count) : const_buffer();
+    outgoing_payload payload;
+    outcome = payload.prepare(link, {&slice, 1});
+    if (outcome.failed()) break;
     if (answered) asked.expect_answer(link, call, count);
     const control_frame frame = asked.frame(answered ? call.id : 0, position, count);
-    const const_buffer piece = is_put ? data.slice(position, count) : const_buffer();
+    const const_buffer& piece = payload.whole();
     auto send = ucp_call(&link, "put", piece, [&](ucp_request_param_t& param) {
       param.op_attr_mask |= UCP_OP_ATTR_FIELD_FLAGS;
       param.flags = link.am_flags() | UCP_AM_SEND_FLAG_EAGER;

@@ -4,6 +4,7 @@
 
 #include "core/ucx/version.hpp"
 #include "coucx/core/detail/ucx/hardware.hpp"
+#include "coucx/core/detail/wire/credit.hpp"
 
 namespace coucx::detail {
 namespace {
@@ -34,11 +35,15 @@ path path::of(std::vector<std::string> transports, const transport_settings& set
   };
   found.cuda_ipc = uses("cuda_ipc/") && ucx::accesses_between_devices();
   found.tcp = uses("tcp/");
-  found.copies_short_frames = first.starts_with("tcp/");
+  // UCX would hand the kernel a short active message in five pieces, which costs more than joining them.
+  if (first.starts_with("tcp/")) found.copied_messages = {0, short_message + 1};
+  if (found.rdma)
+    found.copied_messages = found.copied_streams = {always_copied + 1, SIZE_MAX - always_copied};
   const std::uint32_t tcp_segment = first.starts_with("tcp/") ? settings.tcp_send_segment : 0;
   if (tcp_segment >= plain_tcp_segment) found.segment_payload = tcp_segment_payload;
   // UCX would keep a longer part in a far larger buffer, from a pool of 128.
   if (tcp_segment == wide_tcp_segment) found.stream_part = plain_tcp_segment - 256;
+  found.stream_as_is = found.rdma ? card_copy_limit - 1 : found.stream_part;
   return found;
 }
 

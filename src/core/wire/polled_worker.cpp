@@ -109,6 +109,14 @@ void polled_worker::drop_handle() noexcept {
   progressed.notify_all(errc::cancelled);
 }
 
+// Aborting would end every peer's connection, and a card finishes or gives up by itself.
+clock::duration polled_worker::cancel_grace() const noexcept {
+  constexpr std::chrono::seconds cards_retries(15);
+  const bool waits_for_card = !one_peer() && is_all_one_sided();
+  return std::max<clock::duration>(requester::cancel_grace(),
+                                   waits_for_card ? cards_retries : std::chrono::seconds(0));
+}
+
 status polled_worker::explain(ucs_status_t code) noexcept {
   if (links_.sole() != nullptr) return links_.sole()->explain(code);
   return state_.failed() && code != UCS_ERR_MESSAGE_TRUNCATED ? state_ : classify(code);
@@ -129,7 +137,7 @@ void polled_worker::add(peer_link& link) {
 void polled_worker::remove(const peer_link& link) noexcept { links_.remove(link.native()); }
 
 void polled_worker::follow(peer_link& link) {
-  uses_rdma_ = uses_rdma_ || link.path().one_sided;
+  if (!link.path().transports.empty()) (link.path().one_sided ? has_one_sided_ : has_two_sided_) = true;
   prompt = prompt || link.path().rdma || link.path().same_host;
   if (!links_.is_for(link)) return;
   if (label_ != link.label() && link.state().ok()) label_ = link.label();

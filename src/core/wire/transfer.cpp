@@ -7,7 +7,7 @@ namespace coucx::detail {
 void transfer::use_memory(ucp_request_param_t& param, const_buffer bytes) noexcept {
   const region* given = bytes.registration();
   const bool registered = given != nullptr && given->context.get() == owner_->context;
-  if (!registered && !owner_->takes_as_is(bytes.size())) {
+  if (!registered && bytes.size() >= owner_->ucp->self_registered) {
     bytes = identified(bytes);
     memory_ = region::for_transfer(*owner_->context, bytes);
     bytes = {bytes.data(), bytes.size(), bytes.type(), memory_.get()};

@@ -53,19 +53,22 @@ struct envelope {
 /// A datatype whose bytes UCX reaches through `calls`, and whose state needs no cleaning up.
 [[nodiscard]] ucp_datatype_t make_datatype(ucp_generic_dt_ops_t calls) noexcept;
 
-/// Sends a tagged message as an active message.
-ucs_status_ptr_t submit_tag_frame(const peer_link& endpoint, const tag_t& tag, bool synchronous,
-                                  const const_buffer& data, ucp_request_param_t& param) noexcept;
+/// Has UCX copy plain host memory before it sends it, and gives what to submit instead. `bytes` itself must
+/// stay where it is until the send has ended.
+[[nodiscard]] const_buffer copy_into_segment(const const_buffer& bytes, ucp_request_param_t& param) noexcept;
 
-/// If `param` names a datatype, `bytes` are its elements. Otherwise `bytes` itself, like `to`, must stay
-/// where it is until the send has ended.
+/// Sends a tagged message as an active message. `tag` must stay where it is until the send has ended.
+ucs_status_ptr_t submit_tag_frame(const peer_link& endpoint, const tag_t& tag, bool synchronous,
+                                  const void* data, std::size_t count, ucp_request_param_t& param) noexcept;
+
+/// If `param` names a datatype, `bytes` are its elements.
 [[gnu::always_inline]] inline ucs_status_ptr_t submit(send_kind kind, const peer_link& endpoint,
                                                       const envelope& to, const const_buffer& bytes,
                                                       ucp_request_param_t& param) noexcept {
-  if (family_of(kind) == family::tag && endpoint.frames_tags())
-    return submit_tag_frame(endpoint, to.tag_or_id, kind == send_kind::tag_sync, bytes, param);
   const void* data = bytes.data();
   const std::size_t count = bytes.size();
+  if (family_of(kind) == family::tag && endpoint.frames_tags())
+    return submit_tag_frame(endpoint, to.tag_or_id, kind == send_kind::tag_sync, data, count, param);
   switch (kind) {
     case send_kind::tag:
       return ucp_tag_send_nbx(endpoint.native(), data, count, to.tag_or_id, &param);
@@ -133,7 +136,10 @@ class send_op final : public basic_op<send_op<Kind>, send_waiter> {
     };
     endpoint.describe_memory(param, data_);
     const std::size_t size = data_.size();
-    void* returned = submit(Kind, endpoint, to_, data_, param);
+    const size_range copied =
+        family_of(Kind) == family::stream ? endpoint.path().copied_streams : endpoint.path().copied_messages;
+    const bool copies = copied.has(Kind == send_kind::am ? size + to_.header_size : size);
+    void* returned = copies ? submit_copy(param) : submit(Kind, endpoint, to_, data_, param);
     credit.spend(cost_of(Kind, to_, size));
     endpoint.count_sent(size);
     if (returned == nullptr) [[likely]]
@@ -147,9 +153,15 @@ class send_op final : public basic_op<send_op<Kind>, send_waiter> {
   [[nodiscard]] std::ptrdiff_t weight() const noexcept { return transfer_weight(data_.size()); }
 
  private:
+  [[gnu::noinline]] ucs_status_ptr_t submit_copy(ucp_request_param_t& param) const noexcept {
+    return submit(Kind, *endpoint_, to_, copy_into_segment(data_, param), param);
+  }
+
   [[nodiscard]] bool acceptable(const peer_link& endpoint, const flow& credit) const noexcept {
     if (is_sent_from_a_copy(Kind, endpoint, data_.size())) return false;
-    if constexpr (Kind == send_kind::stream) return data_.size() - 1 < stream_room(endpoint, credit);
+    if constexpr (Kind == send_kind::stream)
+      return data_.size() - 1 <
+             std::min(static_cast<std::size_t>(credit.credit()), endpoint.path().stream_as_is);
     return endpoint.takes_as_is(data_.size()) &&
            (Kind != send_kind::am || (to_.tag_or_id <= max_am_id && header_fits(endpoint, to_)));
   }

@@ -13,6 +13,12 @@ inline constexpr std::size_t rendezvous_threshold = std::size_t{60} << 10;
 inline constexpr std::size_t tcp_segment_payload = rendezvous_threshold - 256;
 inline constexpr std::size_t default_segment_payload = 8128;
 
+/// UCX lets a card read a message in place from a few hundred bytes on, and crashes if it cannot register
+/// them, as with read-only memory. So between these two sizes we have it copy plain memory, and above them we
+/// register it first.
+inline constexpr std::size_t always_copied = 256;
+inline constexpr std::size_t card_copy_limit = 8 << 10;
+
 /// UCX sends TCP segments as large as it could receive itself, so both ends need the same. This is the most
 /// that a peer with UCX's defaults can receive.
 inline constexpr std::uint32_t plain_tcp_segment = 64 << 10;

@@ -7,6 +7,13 @@
 
 namespace coucx::detail {
 
+struct size_range {
+  std::size_t least = 0;
+  std::size_t count = 0;
+
+  [[nodiscard]] bool has(std::size_t size) const noexcept { return size - least < count; }
+};
+
 /// What the transports of an endpoint mean for its traffic.
 struct path {
   /// `transports` are named as "tcp/eth0".
@@ -18,8 +25,10 @@ struct path {
   bool one_sided = false;  // Whether the card does puts and gets. UCX would otherwise emulate them.
   bool cuda_ipc = false;   // Whether it can do those between CUDA devices.
   bool tcp = false;        // Whether any lane uses it.
-  /// UCX would hand the kernel a short frame in five pieces, which costs more than joining them.
-  bool copies_short_frames = false;
+  /// The sizes of plain memory that we have UCX copy into a segment.
+  size_range copied_messages{};
+  size_range copied_streams{};
+  std::size_t stream_as_is = SIZE_MAX;  // The most stream data that needs no preparing.
   std::size_t segment_payload = default_segment_payload;
   std::size_t stream_part = SIZE_MAX;  // The most stream data that one call may send.
 };

@@ -43,6 +43,7 @@ class polled_worker : public am_origin, public source {
   /// Cancels the receives that were made through the handle.
   void drop_handle() noexcept;
   void abort() noexcept final { halt(errc::aborted); }
+  [[nodiscard]] clock::duration cancel_grace() const noexcept final;
   status explain(ucs_status_t code) noexcept final;
   void keep_registration(region::pin memory) noexcept final;
   void am_taken(const inbound& message) noexcept final { inbox.note_taken(message); }
@@ -60,7 +61,8 @@ class polled_worker : public am_origin, public source {
   [[nodiscard]] peer_link* tag_sender() const noexcept { return tag_sender_; }
   /// The longest that UCX takes.
   [[nodiscard]] std::size_t max_am_header() const noexcept { return max_am_header_; }
-  [[nodiscard]] bool uses_rdma() const noexcept { return uses_rdma_; }
+  /// Whether a card does the transfers of every link that it has had.
+  [[nodiscard]] bool is_all_one_sided() const noexcept { return has_one_sided_ && !has_two_sided_; }
   /// The receives that wait on the worker itself.
   void list_waits(std::vector<std::string_view>& names) const;
 
@@ -104,7 +106,8 @@ class polled_worker : public am_origin, public source {
   std::size_t max_am_header_ = 0;
   int event_fd_ = -1;  // There is none if a transport has no events.
   bool undigested_ = false;
-  bool uses_rdma_ = false;
+  bool has_one_sided_ = false;
+  bool has_two_sided_ = false;
 };
 
 }  // namespace coucx::detail

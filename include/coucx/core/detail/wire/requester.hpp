@@ -17,6 +17,10 @@ class requester : public counted {
   virtual status explain(ucs_status_t code) noexcept = 0;
   /// Ends every transfer before returning. Not for use inside a UCX callback.
   virtual void abort() noexcept = 0;
+  /// How long a cancelled transfer may go on before that.
+  [[nodiscard]] virtual clock::duration cancel_grace() const noexcept {
+    return context->options.cancel_grace.get();
+  }
   /// Keeps a registration for as long as UCX's worker, which may yet clean up an abandoned request.
   virtual void keep_registration(region::pin memory) noexcept = 0;
 
@@ -63,7 +67,7 @@ class requester : public counted {
   }
 
   /// Whether memory of this size needs no more than describe_memory().
-  [[nodiscard]] bool takes_as_is(std::size_t size) const noexcept { return size < self_registered_; }
+  [[nodiscard]] bool takes_as_is(std::size_t size) const noexcept { return size < as_is_below_; }
   /// Adds the memory type and the registration, if the buffer has them.
   [[gnu::always_inline]] void describe_memory(ucp_request_param_t& param,
                                               const const_buffer& bytes) const noexcept {
@@ -79,7 +83,7 @@ class requester : public counted {
 
  protected:
   requester(reactor* driver, context_state* owner, const transport_context* transports) noexcept
-      : loop(driver), context(owner), ucp(transports), self_registered_(transports->self_registered) {}
+      : loop(driver), context(owner), ucp(transports), as_is_below_(transports->self_registered) {}
 
   /// Safe inside UCX's callbacks.
   virtual void run_out_of_memory() noexcept = 0;
@@ -88,12 +92,11 @@ class requester : public counted {
   bool inbox_readable_ = false;
   source* poller_ = nullptr;
   std::string label_;
+  std::size_t as_is_below_;
 
  private:
   [[noreturn]] static void wrong_thread() noexcept;
   void describe_special(ucp_request_param_t& param, const_buffer bytes) const noexcept;
-
-  const std::size_t self_registered_;  // A copy, since every send reads it.
 };
 
 }  // namespace coucx::detail
