@@ -1,6 +1,7 @@
 // What cards may do to memory: which keys work, and what is registered.
 
 #include <sys/mman.h>
+#include <sys/wait.h>
 
 #include <thread>
 
@@ -105,6 +106,21 @@ RDMA_TEST(card_memory, a_put_that_races_a_release_changes_nothing_and_harms_nobo
   co_await when_all(near.tag_recv(got, 2), near.tag_recv_message(2), in_flight.join());
   co_await near.get(got, through_twin);
   EXPECT_TRUE(same(got, kept));
+}
+
+RDMA_TEST(card_memory, a_forked_child_keeps_the_pages_that_are_registered) {
+  auto [a, b] = co_await connected();
+  bytes heap = pattern(100);
+  const local_memory memory(ucx, heap);
+  const remote_memory remote(a, memory.descriptor());
+  const pid_t child = ::fork();
+  if (child == 0) ::_exit(same(heap, pattern(100)) ? 0 : 1);
+  int status = -1;
+  ::waitpid(child, &status, 0);
+  EXPECT_EQ(status, 0);
+  co_await when_all(a.put("!"sv, remote), a.flush());
+  EXPECT_EQ(heap[0], std::byte{'!'});
+  EXPECT_TRUE(take_complaints().empty());
 }
 
 struct both_ends {

@@ -10,6 +10,7 @@
 #include <cstdlib>
 #include <mutex>
 
+#include "core/ucx/version.hpp"
 #include "coucx/base/log.hpp"
 #include "coucx/io/detail/descriptor.hpp"
 
@@ -25,6 +26,9 @@ ucs_log_func_rc_t on_ucx_log(const char* /*file*/, unsigned /*line*/, const char
   if (pattern.starts_with("Failed to allocate memory pool")) ucx_pool_exhausted = true;
   // Old versions say this of settings for a transport that is not in use. We check names ourselves.
   if (pattern.starts_with("invalid configuration%s")) return UCS_LOG_FUNC_RC_STOP;
+  const bool warns_of_fork = pattern.starts_with("IB: ibv_fork_init() was disabled") ||
+                             pattern.starts_with("IB: data corruption might occur when using registered");
+  if (warns_of_fork && ucx::hides_pages_needlessly()) return UCS_LOG_FUNC_RC_STOP;
   if (ucx_log_is_kept() || level == UCS_LOG_LEVEL_FATAL || level == UCS_LOG_LEVEL_PRINT)
     return UCS_LOG_FUNC_RC_CONTINUE;
 

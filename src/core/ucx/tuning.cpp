@@ -12,6 +12,8 @@
 namespace coucx::detail {
 namespace {
 
+constexpr const char* a_year = "31536000s";
+
 /// What the user chose for a transport's option, under any of its spellings, most specific first.
 std::optional<std::string> chosen(const config& settings, std::initializer_list<const char*> prefixes,
                                   const std::string& option) {
@@ -65,8 +67,24 @@ void tune_shared_memory(config& settings, bool handles_failure) {
 // version 1.13 abort if an endpoint is closed while it connects.
 void tune_keepalive(config& settings, bool may_meet_plain_peers, bool has_cards) {
   if (settings.get("KEEPALIVE_INTERVAL") || (may_meet_plain_peers && !has_cards)) return;
-  // Turning it off drops a lane, which a plain peer expects. This is a year.
-  settings.modify("KEEPALIVE_INTERVAL", may_meet_plain_peers ? "31536000s" : "inf");
+  // Turning it off drops a lane, which a plain peer expects.
+  settings.modify("KEEPALIVE_INTERVAL", may_meet_plain_peers ? a_year : "inf");
+}
+
+void tune_cards(config& settings) {
+  // UCX connects cards through datagrams. If a peer dies after its first, a build with assertions aborts when
+  // that times out. Our handshake has a deadline of its own.
+  if (!find_option("UD_TIMEOUT", true).fields.empty() &&
+      !chosen(settings, {"UD_VERBS_", "UD_MLX5_", "UD_"}, "TIMEOUT"))
+    settings.modify("UD_TIMEOUT", a_year);
+}
+
+// UCX has libibverbs keep registered pages from forked children, with whatever else lies on them, so that a
+// child crashes in malloc.
+void tune_forking(config& settings) {
+  if (ucx::hides_pages_needlessly() && !find_option("IB_FORK_INIT", true).fields.empty() &&
+      !chosen(settings, {"IB_"}, "FORK_INIT"))
+    settings.modify("IB_FORK_INIT", "n");
 }
 
 void tune_tcp(config& settings, const context_purpose& purpose) {
@@ -144,6 +162,8 @@ void apply_tuned_defaults(config& settings, const context_purpose& purpose, cons
 
   const bool has_all = has_every_transport(purpose);
   tune_keepalive(settings, has_all, needs.cards);
+  if (has_all || needs.cards) tune_forking(settings);
+  if (purpose.kind == context_kind::rdma) tune_cards(settings);
   if (has_all || purpose.kind == context_kind::same_host)
     tune_shared_memory(settings, purpose.kind != context_kind::general);
   if (has_all || purpose.kind == context_kind::tcp) tune_tcp(settings, purpose);

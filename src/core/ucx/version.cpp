@@ -1,7 +1,10 @@
 #include "core/ucx/version.hpp"
 
+#include <sys/utsname.h>
+
 #include <algorithm>
 #include <array>
+#include <cstring>
 #include <sstream>
 
 namespace coucx::detail::ucx {
@@ -19,6 +22,11 @@ unsigned version() noexcept {
   unsigned release = 0;
   ucp_get_version(&major, &minor, &release);
   return (major * 100) + minor;
+}
+
+bool hides_pages_needlessly() noexcept {
+  utsname system{};
+  return version() < 122 && ::uname(&system) == 0 && ::strverscmp(system.release, "5.12") >= 0;
 }
 
 ucs_status_t read_options(void* options, ucs_config_field_t* table) noexcept {

@@ -30,6 +30,9 @@ static_assert(UCP_API_MAJOR == 1 && UCP_API_MINOR >= 13, "coucx needs UCX 1.13 o
 /// Whether the context's registration cache can be off. Before, aborting a send would then crash.
 [[nodiscard]] inline bool works_without_registration_cache() noexcept { return version() >= 122; }
 
+/// Whether it keeps registered pages from forked children although the kernel, from Linux 5.12, copies them.
+[[nodiscard]] bool hides_pages_needlessly() noexcept;
+
 /// The transport of each lane, as "posix/memory" or "tcp/lo", without repeats.
 [[nodiscard]] std::vector<std::string> transports_of(ucp_ep_h endpoint);
 
