@@ -25,18 +25,22 @@ int main(int argc, char** argv) try {
   app.add_option("--kills", survivor.kills)->capture_default_str();
   app.add_option("--seed", survivor.seed)->capture_default_str();
   app.add_option("--victims", survivor.victims, "How many at once")->capture_default_str();
-  app.add_option("--shared", survivor.shared,
+  app.add_option("--shared", survivor.run.explicit_worker,
                  "Whether the survivor, and some victims, have an explicit worker");
+  app.add_option("--rdma", survivor.run.rdma_ports,
+                 "Ports for the victims to use, such as mlx5_0:1,mlx5_1:1");
+  app.add_option("--slowdown", survivor.run.slowdown, "Stretches the random delays, for an emulated machine")
+      ->check(CLI::Range(1, 80));
   app.add_option("--victim-program", survivor.victim_program, "Another build of chaos, as for another UCX");
   app.add_option("--connect", victim.port)->group("");
   app.add_option("--part", victim.plays)->group("");
-  app.add_option("--tcp", victim.over_tcp)->group("");
+  app.add_option("--network", victim.over_network)->group("");
   CLI11_PARSE(app, argc, argv);
 
   coucx::event_loop loop;
   if (victim.port == 0) return loop.run(chaos::be_survivor(loop, survivor)) ? 0 : 1;
   victim.seed = survivor.seed;
-  victim.survivor_shares = survivor.shared;
+  victim.run = survivor.run;
   loop.run(chaos::be_victim(loop, victim));
   return 0;
 } catch (const chaos::wrong_bytes& failure) {

@@ -35,6 +35,13 @@ inline bool is_an_ending(std::error_code code) {
          code == errc::timed_out || code == errc::region_released;
 }
 
+/// What all the processes of a run share.
+struct conditions {
+  bool explicit_worker = false;  // Whether the survivor, and some victims, have one.
+  std::string rdma_ports;        // If there are any, RDMA takes the place of TCP.
+  unsigned slowdown = 1;         // Stretches the random delays, for an emulated machine.
+};
+
 /// Where connections get their worker.
 struct site {
   site(coucx::event_loop& driver, coucx::context& owner, bool explicit_worker) : loop(driver), ucx(owner) {
@@ -57,8 +64,8 @@ struct victim_options {
   std::uint16_t port = 0;
   std::uint32_t seed = 0;
   part plays = part::client;
-  bool over_tcp = false;
-  bool survivor_shares = false;  // Whether it has an explicit worker.
+  bool over_network = false;
+  conditions run;
 };
 
 /// Runs until the process is killed, or for a thousand connections.
@@ -68,7 +75,7 @@ struct survivor_options {
   std::uint64_t kills = 100;
   std::uint32_t seed = 1;
   unsigned victims = 4;  // At once.
-  bool shared = false;
+  conditions run;
   std::string victim_program;  // Empty for this one.
 };
 

@@ -1,6 +1,7 @@
 #include <malloc.h>
 
 #include <csignal>
+#include <filesystem>
 #include <iostream>
 #include <map>
 
@@ -29,14 +30,20 @@ std::size_t most_in_large_blocks(unsigned victims) {
   return (std::size_t{2} * detail::wide_tcp_segment * burst_size * victims) + (std::size_t{32} << 20);
 }
 
+config config_for(const survivor_options& options) {
+  config settings;
+  if (!options.run.rdma_ports.empty()) settings.modify("NET_DEVICES", "lo," + options.run.rdma_ports);
+  return settings;
+}
+
 class survivor {
  public:
   survivor(event_loop& loop, const survivor_options& options)
-      : options_(options), site_(loop, ucx_, options.shared), random_(options.seed) {}
+      : options_(options), site_(loop, ucx_, options.run.explicit_worker), random_(options.seed) {}
 
   task<bool> run() {
     sessions_.spawn(accept_all());
-    // The worker for TCP stays, with its descriptors, once a client has needed it.
+    // The network worker stays, with its descriptors, once a client has needed it.
     co_await with_bystanders(sleep_for(0s));
     detail::remove_orphaned_segments(ucx_.state()->transports.general());
     const std::size_t files = files_in_dev_shm();
@@ -45,6 +52,10 @@ class survivor {
     const std::size_t early_memory = heap_in_use().small_blocks;
     co_await with_bystanders(torment_all(options_.kills - (options_.kills / 10)));
     const std::size_t leaked_descriptors = excess(open_descriptors(), descriptors);
+    for (const auto& each : std::filesystem::directory_iterator("/proc/self/fd")) {
+      std::error_code gone;
+      if (leaked_descriptors != 0) std::cerr << "open: " << std::filesystem::read_symlink(each, gone) << '\n';
+    }
     const std::size_t leaked_files = excess(files_in_dev_shm(), files);
     const heap_use heap = heap_in_use();
     const std::size_t growth = excess(heap.small_blocks, early_memory);
@@ -99,11 +110,13 @@ class survivor {
     for (const auto& line : site_.loop.waits()) std::cerr << "hang, while waiting for " << line << '\n';
   }
 
-  process launch(part plays, bool over_tcp) {
+  process launch(part plays, bool over_network) {
     return process({options_.victim_program.empty() ? own_path() : options_.victim_program,
                     "--connect=" + std::to_string(door_.port()), "--seed=" + std::to_string(random_()),
-                    "--part=" + std::to_string(static_cast<int>(plays)), over_tcp ? "--tcp=1" : "--tcp=0",
-                    options_.shared ? "--shared=1" : "--shared=0"});
+                    "--part=" + std::to_string(static_cast<int>(plays)),
+                    over_network ? "--network=1" : "--network=0",
+                    options_.run.explicit_worker ? "--shared=1" : "--shared=0", "--rdma",
+                    options_.run.rdma_ports, "--slowdown=" + std::to_string(options_.run.slowdown)});
   }
 
   task<> torment() {
@@ -112,7 +125,7 @@ class survivor {
     while (kills_left_ > 0) {
       --kills_left_;
       const part plays = parts.at(random_() % parts.size());
-      auto target = launch(plays, random_() % 2 == 0);
+      auto target = launch(plays, random_() % 2 == 0 || !options_.run.rdma_ports.empty());
       const auto connected = [this, pid = target.pid()] { return open_.contains(pid); };
       if (plays != part::newcomer) {
         // A few die while they start.
@@ -125,16 +138,18 @@ class survivor {
       ++kills_[plays];
       co_await until([&] { return !connected(); }, 5s);
       slowest_ = std::max(slowest_, clock::now() - killed);
-      if (code != 128 + SIGKILL) ++(code == exit_wrong_bytes ? wrong_bytes_ : crashes_);
+      if (code == 128 + SIGKILL) continue;
+      std::cerr << "a victim in part " << static_cast<int>(plays) << " ended with " << code << '\n';
+      ++(code == exit_wrong_bytes ? wrong_bytes_ : crashes_);
     }
   }
 
   task<> harass(const process& target) {
-    co_await sleep_for(1us * (random_() % (random_() % 3 == 0 ? 4000 : 60'000)));
+    co_await sleep_for(1us * options_.run.slowdown * (random_() % (random_() % 3 == 0 ? 4000 : 60'000)));
     if (random_() % 4 != 0) co_return;
     ++stops_;
     target.signal(SIGSTOP);
-    co_await sleep_for(1ms * (random_() % 60));
+    co_await sleep_for(1ms * options_.run.slowdown * (random_() % 60));
     if (random_() % 2 == 0) target.signal(SIGCONT);
     co_await sleep_for(1ms * (random_() % 20));
   }
@@ -181,8 +196,9 @@ class survivor {
         sessions_.spawn(call_back(other));
       const bool bystander = other.plays == part::bystander;
       traffic_options traffic{static_cast<std::uint32_t>(random_()), true, !bystander,
-                              other.with_tags && !options_.shared};
-      if (!bystander && random_() % 3 == 0) traffic.life = 1us * (random_() % 40'000);
+                              other.with_tags && !options_.run.explicit_worker};
+      traffic.slowdown = options_.run.slowdown;
+      if (!bystander && random_() % 3 == 0) traffic.life = 1us * traffic.slowdown * (random_() % 40'000);
       co_await run_traffic(ucx_, pool_, peer, traffic, checked_);
       ++closes_;
     } catch (const wrong_bytes& failure) {
@@ -198,7 +214,7 @@ class survivor {
 
   survivor_options options_;
   // A short grace, so that stops are long enough to abort connections.
-  context ucx_{{.cancel_grace = 20ms}};
+  context ucx_{config_for(options_), {.cancel_grace = 20ms}};
   site site_;
   acceptor door_ = site_.listen();
   buffer_pool pool_{ucx_, pool_settings};

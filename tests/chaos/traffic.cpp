@@ -60,10 +60,12 @@ class session {
  private:
   enum family : std::uint8_t { tags, stream, active, piped, called, accessed };
 
-  duration patience() { return options_.impatient && random_() % 4 == 0 ? 1us * (random_() % 3000) : 3600s; }
+  duration patience() {
+    return options_.impatient && random_() % 4 == 0 ? 1us * options_.slowdown * (random_() % 3000) : 3600s;
+  }
 
   task<> pause() {
-    if (random_() % 3 == 0) co_await sleep_for(1us * (random_() % 20'000));
+    if (random_() % 3 == 0) co_await sleep_for(1us * options_.slowdown * (random_() % 20'000));
   }
 
   void check(const_buffer got, const_buffer wanted, const char* what) {
@@ -143,6 +145,7 @@ class session {
   task<> access_one(const remote_memory& remote, const_buffer data, std::uint64_t& added) {
     const detail::block room(data.size());
     co_await peer_.put(data, remote, 8);
+    peer_.fence();
     co_await peer_.get(room.bytes(), remote, 8);
     check(room.bytes(), data, "put and get");
     const std::uint64_t old = co_await peer_.atomic_fetch_add(remote, 0, std::uint64_t{1});
@@ -173,9 +176,9 @@ class session {
   local_memory memory_;
 };
 
-task<> close_after(duration life, endpoint& peer) {
-  co_await sleep_for(life);
-  co_await peer.close(100ms);
+task<> close_after(traffic_options options, endpoint& peer) {
+  co_await sleep_for(options.life);
+  co_await peer.close(100ms * options.slowdown);
 }
 
 }  // namespace
@@ -185,9 +188,9 @@ task<> run_traffic(context& ucx, buffer_pool& pool, endpoint& peer, traffic_opti
   session both_ways(ucx, pool, peer, options, checked);
   if (options.seed % 2 == 0) {
     co_await when_any(both_ways.run(), sleep_for(options.life));
-    co_await peer.close(100ms);
+    co_await peer.close(100ms * options.slowdown);
   } else {
-    co_await when_any(both_ways.run(), close_after(options.life, peer));
+    co_await when_any(both_ways.run(), close_after(options, peer));
   }
 }
 

@@ -20,6 +20,7 @@ struct traffic_options {
   bool with_tags = true;
   /// After this long the connection is closed: half of the time with the traffic still running.
   coucx::duration life = std::chrono::hours(10);
+  unsigned slowdown = 1;
 };
 
 /// Sends and checks every kind of traffic, in both directions, until the connection ends or it is

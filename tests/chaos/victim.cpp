@@ -13,7 +13,13 @@ using namespace std::chrono_literals;
 
 config config_for(const victim_options& options) {
   config settings;
-  if (options.over_tcp) settings.modify("TLS", "tcp");
+  const std::string& ports = options.run.rdma_ports;
+  if (options.over_network) settings.modify("TLS", ports.empty() ? "tcp" : "rc,ud");
+  if (!options.over_network || ports.empty()) return settings;
+  // Pinning UCX's usual buffers would take up most of a victim's short life.
+  for (const char* name : {"UCX_RX_QUEUE_LEN", "UCX_RX_BUFS_GROW", "UCX_TX_BUFS_GROW"})
+    ::setenv(name, "128", 0);
+  settings.modify("NET_DEVICES", ports);
   return settings;
 }
 
@@ -34,8 +40,8 @@ class victim {
       : options_(options),
         random_(options.seed),
         ucx_(config_for(options)),
-        site_(loop, ucx_, options.survivor_shares && options.plays != part::bystander && random_() % 3 == 0) {
-  }
+        site_(loop, ucx_,
+              options.run.explicit_worker && options.plays != part::bystander && random_() % 3 == 0) {}
 
   task<> run() {
     task_group all;
@@ -46,7 +52,7 @@ class victim {
     if (options_.plays == part::newcomer) {
       // The first connection spends most of its time making a worker, so half of them die in a later one.
       if (random_() % 2 == 0) co_await site_.dial(options_.port);
-      die_after(1us * (random_() % (random_() % 2 == 0 ? 1500 : 12'000)));
+      die_after(1us * options_.run.slowdown * (random_() % (random_() % 2 == 0 ? 1500 : 12'000)));
     }
     for (unsigned i = 0; i < (options_.plays == part::burst ? burst_size : 1); ++i)
       all.spawn(connect_again_and_again());
@@ -78,8 +84,9 @@ class victim {
                             !site_.shared};
     co_await peer.am_send(0, bytes_of(self), {});
     traffic_options traffic{static_cast<std::uint32_t>(random_()), false, !bystander,
-                            self.with_tags && !options_.survivor_shares};
-    if (!bystander) traffic.life = 1ms * (random_() % (random_() % 2 == 0 ? 40 : 400));
+                            self.with_tags && !options_.run.explicit_worker};
+    traffic.slowdown = options_.run.slowdown;
+    if (!bystander) traffic.life = 1ms * traffic.slowdown * (random_() % (random_() % 2 == 0 ? 40 : 400));
     co_await run_traffic(ucx_, pool_, peer, traffic, checked_);
   }
 

@@ -189,7 +189,6 @@ task<> copy_in_one_way(int way, const context& ucx, endpoint& a, endpoint& b, mu
 // The memory is really the host's, so UCX's copy works. The UCP context for that is made only when it is
 // needed.
 TRANSPORT_TEST(plain_device_pointers, are_copied_by_ucx_wherever_the_cpu_would_copy) {
-  if (over_rdma()) co_return;
   for (int way = 0; way < 6; ++way) {
     const context fresh(config_for(GetParam()));
     auto [a, b] = co_await connected(fresh, fresh);

@@ -1,5 +1,7 @@
 // Failures that only a card has. Those that every transport has are in tests/failure.
 
+#include <iostream>
+
 #include "harness.hpp"
 
 namespace coucx::testing {
@@ -109,15 +111,62 @@ RDMA_TEST(card_failures, a_peer_that_is_stopped_for_long_stays_connected) {
   }
 }
 
-// On Soft-RoCE, this setting makes UCX 1.13 drop the datagrams that it connects with.
-RDMA_TEST(card_failures, connecting_times_out_if_ucx_stalls) {
-  if (!ucx_version().starts_with("1.13.") || !rdma_port().starts_with("rxe")) co_return;
-  config settings = config_for(GetParam());
-  const context stalling(std::move(settings.modify("ETH_DGID_CHECK", "y")));
-  acceptor entrance(loop, stalling, "127.0.0.1", 0);
-  EXPECT_FAILS(errc::timed_out,
-               connect(loop, stalling, "127.0.0.1", entrance.port(), {.handshake_timeout = 4s}));
-  co_await sleep_for(500ms);
+struct cut_link : transport_test {
+  void SetUp() override {
+    if (!port.starts_with("rxe")) GTEST_SKIP() << "only Soft-RoCE's links are the tests' own";
+  }
+  void TearDown() override {
+    if (IsSkipped()) return;
+    process ip({"ip", "link", "set", interface, "up"});
+    run(ip.wait());
+    run(eventually([this] { return !interface_of(port).empty(); }));
+  }
+
+  const std::string port = GetParam() == "rails" ? rdma_ports().substr(rdma_port().size() + 1) : rdma_port();
+  const std::string interface = interface_of(port);
+};
+
+task<> send_for_ever(endpoint& peer) {
+  const bytes data(4 * mib);
+  for (;;) co_await peer.tag_send(data, 1);
+}
+
+task<> receive_for_ever(endpoint& peer) {
+  for (;;) co_await peer.tag_recv_message(1);
+}
+
+RDMA_TEST(cut_link, fails_both_ends_of_a_transfer_within_the_host_timeout) {
+  auto [a, b] = co_await connected();
+  task_group ends;
+  const auto expect_lost = [](std::error_code code) { EXPECT_EQ(code, errc::peer_lost); };
+  ends.spawn(error_of(send_for_ever(a)), expect_lost);
+  ends.spawn(error_of(receive_for_ever(b)), expect_lost);
+  co_await sleep_for(300ms);
+  const auto before = clock::now();
+  process ip({"ip", "link", "set", interface, "down"});
+  co_await with_timeout(connect_options().host_timeout, ends.join());
+  std::cout << "the error took " << (clock::now() - before) / 1ms << " ms\n";
+}
+
+struct stalled_wire_up : transport_test {
+  static constexpr const char* drops_datagrams = "UCX_UD_VERBS_ETH_DGID_CHECK";
+
+  void SetUp() override {
+    if (!ucx_version().starts_with("1.13.") || !rdma_port().starts_with("rxe"))
+      GTEST_SKIP() << "only UCX 1.13 on Soft-RoCE can be made to stall";
+  }
+};
+
+RDMA_TEST(stalled_wire_up, makes_connecting_time_out) {
+  ::setenv(drops_datagrams, "y", 1);
+  const context stalling(config_for(GetParam()));
+  const connect_options brief{.handshake_timeout = 3s};
+  {
+    acceptor entrance(loop, stalling, "127.0.0.1", 0);
+    EXPECT_FAILS(errc::timed_out, connect(loop, stalling, "127.0.0.1", entrance.port(), brief));
+    co_await sleep_for(500ms);
+  }
+  ::setenv(drops_datagrams, "n", 1);
   co_await connected();
 }
 

@@ -67,15 +67,19 @@ std::vector<std::string> transports_under_test() {
   return all;
 }
 
-std::string listener_host() {
-  const std::string port = rdma_port();
-  if (port.empty()) return "127.0.0.1";
+std::string interface_of(const std::string& port) {
   const std::size_t colon = port.find(':');
   std::string interface;
   std::ifstream("/sys/class/infiniband/" + port.substr(0, colon) + "/ports/" + port.substr(colon + 1) +
                 "/gid_attrs/ndevs/0") >>
       interface;
-  const auto address = detail::first_address_of(interface);
+  return interface;
+}
+
+std::string listener_host() {
+  const std::string port = rdma_port();
+  if (port.empty()) return "127.0.0.1";
+  const auto address = detail::first_address_of(interface_of(port));
   if (!address) throw std::runtime_error("the interface of " + port + " has no address");
   return address->to_socket_address().host();
 }

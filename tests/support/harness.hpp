@@ -33,6 +33,8 @@ std::string rdma_port();
 /// "rdma" and "rails", as far as there are ports for them.
 std::vector<std::string> fabrics_under_test();
 std::vector<std::string> transports_under_test();
+/// The network interface of an RDMA port.
+std::string interface_of(const std::string& port);
 /// Where a native listener goes: on that port's address if there is one, since rdmacm needs it.
 std::string listener_host();
 /// Which of those carries the messages of `peer`; or else UCX's name for what does.
