@@ -15,6 +15,13 @@ target_link_libraries(helloworld PRIVATE CLI11::CLI11)
 
 coucx_example(perftest perftest/main.cpp perftest/session.cpp perftest/bench.cpp perftest/meter.cpp)
 target_link_libraries(perftest PRIVATE CLI11::CLI11 nlohmann_json::nlohmann_json)
+find_package(CUDAToolkit QUIET)
+if(CUDAToolkit_FOUND AND NOT COUCX_SANITIZE)
+  target_sources(perftest PRIVATE perftest/gpu.cpp)
+  target_link_libraries(perftest PRIVATE CUDA::cudart_static)
+else()
+  target_sources(perftest PRIVATE perftest/no_gpu.cpp)
+endif()
 
 coucx_example(kvstore kvstore.cpp)
 target_link_libraries(kvstore PRIVATE CLI11::CLI11)

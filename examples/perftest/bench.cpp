@@ -5,6 +5,8 @@
 #include <atomic>
 #include <stdexcept>
 
+#include "gpu.hpp"
+
 namespace perftest {
 namespace {
 
@@ -19,8 +21,13 @@ std::byte pattern(std::uint64_t message, std::size_t position) {
   return static_cast<std::byte>((message * 131) + (position * 7) + (position >> 8));
 }
 
+bool on_host(const_buffer bytes) { return bytes.type() == coucx::memory_type::host; }
+
 void fill(mutable_buffer bytes, std::uint64_t message) {
-  for (std::size_t i = 0; i < bytes.size(); ++i) bytes.data()[i] = pattern(message, i);
+  std::vector<std::byte> staged(on_host(bytes) ? 0 : bytes.size());
+  std::byte* place = on_host(bytes) ? bytes.data() : staged.data();
+  for (std::size_t i = 0; i < bytes.size(); ++i) place[i] = pattern(message, i);
+  if (!on_host(bytes)) gpu::copy(bytes, staged);
 }
 
 void require(bool right, std::uint64_t message) {
@@ -29,7 +36,10 @@ void require(bool right, std::uint64_t message) {
 
 void check(const_buffer bytes, std::size_t size, std::uint64_t message) {
   require(bytes.size() == size, message);
-  for (std::size_t i = 0; i < size; ++i) require(bytes.data()[i] == pattern(message, i), message);
+  std::vector<std::byte> staged(on_host(bytes) ? 0 : size);
+  if (!on_host(bytes)) gpu::copy(staged, bytes);
+  const std::byte* place = on_host(bytes) ? bytes.data() : staged.data();
+  for (std::size_t i = 0; i < size; ++i) require(place[i] == pattern(message, i), message);
 }
 
 const_buffer payload(const coucx::tag_info& got, const_buffer into) { return into.slice(0, got.size); }
@@ -142,6 +152,7 @@ task<> access(bench& side, std::size_t slot, dealer& work, meter* timing) {
     link& over = work.next_link();
     if (verify && Kind <= family::get) fill(out, number);
     if (verify && Kind == family::get) co_await over.peer.put(out, over.remote, offset);
+    if (verify && Kind == family::get) over.peer.fence();
     const auto begun = timing->begin();
     if constexpr (Kind == family::put) {
       co_await over.peer.put(out, over.remote, offset);
@@ -155,6 +166,7 @@ task<> access(bench& side, std::size_t slot, dealer& work, meter* timing) {
       if (verify) require(old == number, number);
     }
     timing->end(begun);
+    if (verify && Kind == family::put) over.peer.fence();
     if (verify && Kind == family::put) co_await over.peer.get(in, over.remote, offset);
     if (verify && Kind <= family::get) check(in, in.size(), number);
   }
@@ -168,6 +180,7 @@ task<> put_marked(bench& side, link& over, std::uint64_t number, std::byte mark)
   // A copy need not write its last byte last.
   fill(out.slice(0, body), number);
   co_await over.peer.put(out.slice(0, body), over.remote, side.offset(0));
+  over.peer.fence();
   co_await over.peer.put(out.slice(body, 1), over.remote, side.offset(0) + body);
 }
 
@@ -256,15 +269,25 @@ void bench::resize(std::size_t bytes) {
   if (total > 8 * max_size)
     throw std::runtime_error("--verify needs a buffer for each outstanding operation: over 8 GiB");
   memory = {};
-  if (test.allocated != 0) {
-    memory = coucx::local_memory::allocate(ucx, total);
+  if (test.allocated != 0 || test.on_gpu != 0) {
+    memory =
+        coucx::local_memory::allocate(ucx, total, coucx::access::read_write,
+                                      test.on_gpu != 0 ? coucx::memory_type::cuda : coucx::memory_type::host);
     all = memory;
   } else {
     heap.assign(total + 4096, {});
     all = std::span(heap).subspan(-reinterpret_cast<std::uintptr_t>(heap.data()) % 4096, total);
     if (test.one_sided()) memory = coucx::local_memory(ucx, all);
   }
-  std::memset(all.data(), 0, total);
+  clear(all);
+}
+
+void clear(mutable_buffer bytes) {
+  if (on_host(bytes)) {
+    std::memset(bytes.data(), 0, bytes.size());
+  } else {
+    gpu::clear(bytes);
+  }
 }
 
 task<> drive(bench& side, std::uint64_t iterations, meter& timing) {

@@ -51,6 +51,8 @@ struct bench {
   std::size_t stride = 0;
 };
 
+void clear(coucx::mutable_buffer bytes);
+
 /// The two sides of one timed run.
 coucx::task<> drive(bench& side, std::uint64_t iterations, meter& timing);
 coucx::task<> respond(bench& side, std::uint64_t iterations);

@@ -6,6 +6,7 @@
 #include <map>
 #include <optional>
 
+#include "gpu.hpp"
 #include "session.hpp"
 
 namespace {
@@ -102,8 +103,9 @@ int run(int argc, char** argv) {
       ->check(CLI::IsMember(modes))
       ->capture_default_str();
   app.add_flag_callback("-e", [&] { progress = "sleep"; }, "The same as --progress sleep");
-  app.add_option("--memory", memory, "By default allocated for RMA and atomics, otherwise heap")
-      ->check(CLI::IsMember({"heap", "allocated"}));
+  app.add_option("--memory", memory,
+                 "By default allocated for RMA and atomics, otherwise heap. For cuda, tell the server too")
+      ->check(CLI::IsMember({"heap", "allocated", "cuda"}));
   app.add_option("--worker", worker, "The library's own choice, or one explicit worker for all")
       ->check(CLI::IsMember({"own", "shared"}))
       ->capture_default_str();
@@ -116,8 +118,12 @@ int run(int argc, char** argv) {
       ->needs("--json");
   CLI11_PARSE(app, argc, argv);
 
+  const auto settle = [&](std::size_t core) {
+    pin(cores, core);
+    if (memory == "cuda") gpu::start();
+  };
   if (host.empty() && !local) {
-    pin(cores, 0);
+    settle(0);
     return run_server(bind, port, [&](std::uint16_t chosen) {
       (runs.json ? std::cerr : std::cout) << "listening on " << bind << ':' << chosen << '\n';
     });
@@ -128,15 +134,18 @@ int run(int argc, char** argv) {
   test.peers = peers;
   test.progress = modes.at(progress);
   test.allocated = (memory.empty() ? test.one_sided() : memory == "allocated") ? 1 : 0;
+  test.on_gpu = memory == "cuda" ? 1 : 0;
+  if (test.on_gpu != 0 && !test.suits_gpu())
+    throw std::runtime_error("--memory cuda: " + name + " needs host memory");
   test.verify = verify ? 1 : 0;
   test.shared_worker = worker == "shared" ? 1 : 0;
   runs.sizes = sweep(sizes, test);
   const auto client = [&](std::uint16_t chosen) {
-    pin(cores, 0);
+    settle(0);
     return run_client(local ? "127.0.0.1" : host, chosen, test, runs);
   };
   const auto server = [&](const examples::announce& listening) {
-    pin(cores, 1);
+    settle(1);
     return run_server("127.0.0.1", 0, listening);
   };
   return local ? examples::run_local_pair("perftest", server, client, false) : client(port);

@@ -27,7 +27,8 @@ struct plan {
   std::uint8_t allocated = 0;
   std::uint8_t verify = 0;
   std::uint8_t shared_worker = 0;
-  std::array<std::uint8_t, 3> unused{};
+  std::uint8_t on_gpu = 0;
+  std::array<std::uint8_t, 2> unused{};
 
   [[nodiscard]] std::string name() const {
     return std::string(family_names.at(static_cast<std::size_t>(kind))) + (bandwidth != 0 ? "_bw" : "_lat");
@@ -35,6 +36,10 @@ struct plan {
   [[nodiscard]] bool one_sided() const { return kind >= family::put; }
   /// Whether an iteration is two one-way trips, rather than one operation.
   [[nodiscard]] bool ping_pong() const { return bandwidth == 0 && kind <= family::put; }
+  /// The other tests look at their memory with the CPU, or take it from a pool.
+  [[nodiscard]] bool suits_gpu() const {
+    return kind <= family::am || kind == family::get || (kind == family::put && bandwidth != 0);
+  }
 };
 
 /// What the client tells the server before each timed run.

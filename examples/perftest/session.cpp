@@ -35,7 +35,7 @@ task<> prepare(bench& side, coucx::channel& control, std::size_t size, bool firs
       for (link& each : side.links) each.remote = coucx::remote_memory(each.peer, theirs);
     }
   }
-  if (side.test.one_sided()) std::memset(side.incoming(0).data(), 0, size);
+  if (side.test.one_sided()) clear(side.incoming(0));
   co_await control.send({});
   co_await control.recv();
 }
@@ -61,7 +61,8 @@ task<> serve(coucx::event_loop& loop, coucx::context& ucx, coucx::acceptor& clie
   auto client = co_await clients.accept();
   coucx::channel control(client);
   const auto test = co_await receive<plan>(control);
-  if (test.kind > family::cswap || test.peers - 1 >= max_peers || test.outstanding - 1 >= max_outstanding) {
+  if (test.kind > family::cswap || test.peers - 1 >= max_peers || test.outstanding - 1 >= max_outstanding ||
+      (test.on_gpu != 0 && !test.suits_gpu())) {
     throw std::runtime_error("the client asked for an unknown test");
   }
   loop.set_mode(test.progress);

@@ -49,6 +49,11 @@ LOOP_TEST(cuda, device_memory_travels_by_tag_active_message_and_rma) {
     take(from);
     co_await a.get(from, remote);
     EXPECT_TRUE(same(take(from), expected));
+
+    channel out(a, size == 64 ? 0 : 1);
+    channel in(b, size == 64 ? 0 : 1);
+    const auto [none, got] = co_await when_all(out.send(const_buffer(to.data(), size)), in.recv());
+    EXPECT_TRUE(same(got, expected)) << "a plain pointer is recognised";
   }
 }
 
