@@ -21,6 +21,7 @@ settings parse(int argc, char** argv) {
   app.add_option("-o", chosen.outstanding)->check(CLI::PositiveNumber);
   app.add_option("-c", chosen.cores)->delimiter(',')->expected(2);
   app.add_option("--peers", chosen.peers)->check(CLI::PositiveNumber);
+  app.add_option("-n", chosen.iterations);
   app.add_option("--time", chosen.seconds);
   app.add_option("--memory", chosen.memory);
   app.add_option("--progress", chosen.progress);
@@ -98,6 +99,11 @@ void measure(const settings& chosen, bool client, const std::function<std::uint6
              const std::function<void(std::uint64_t)>& run) {
   if (!client) {
     while (const std::uint64_t count = agree(0)) run(count);
+    return;
+  }
+  if (chosen.iterations != 0) {
+    run(agree(chosen.iterations));
+    agree(0);
     return;
   }
   const auto time = [&](std::uint64_t count) {

@@ -29,6 +29,7 @@ struct settings {
   std::size_t outstanding = 1;
   std::size_t peers = 1;
   double seconds = 0.2;
+  std::uint64_t iterations = 0;  // If there are any, it runs just those.
   bool on_demand = false;
   std::vector<unsigned> cores{0, 1};
 

@@ -31,7 +31,7 @@ endif()
 coucx_test(thread_tests io/threads_test.cpp)
 coucx_test(scale_tests failure/scale_test.cpp)
 
-add_library(verbs_counter SHARED rdma/verbs_counter.cpp)
+add_library(verbs_counter SHARED support/verbs_counter.cpp)
 target_link_libraries(verbs_counter PRIVATE ${CMAKE_DL_LIBS})
 add_executable(rdma_tests rdma/memory_test.cpp rdma/failure_test.cpp)  # See scripts/test-rdma.
 target_link_libraries(rdma_tests PRIVATE test_harness verbs_counter)
