@@ -12,6 +12,14 @@ __asan_init();  // NOLINT(bugprone-reserved-identifier,readability-identifier-na
 namespace coucx::detail {
 namespace {
 
+/// UCX reads a large message in two requests unless its place is aligned like this.
+constexpr std::align_val_t large_alignment{512};
+constexpr unsigned first_large_class = 16;
+
+void free_block(void* block, std::size_t index) noexcept {
+  index >= first_large_class ? ::operator delete(block, large_alignment) : ::operator delete(block);
+}
+
 constinit thread_local bool thread_ended = false;
 
 struct thread_cleanup {
@@ -24,8 +32,9 @@ struct thread_cleanup {
 }  // namespace
 
 void recycler::free_all() noexcept {
-  for (void*& head : this_recycler.heads) {
-    while (head != nullptr) ::operator delete(std::exchange(head, *static_cast<void**>(head)));
+  for (std::size_t index = 0; index < this_recycler.heads.size(); ++index) {
+    for (void*& head = this_recycler.heads.at(index); head != nullptr;)
+      free_block(std::exchange(head, *static_cast<void**>(head)), index);
   }
   this_recycler.room = 0;
 }
@@ -33,7 +42,7 @@ void recycler::free_all() noexcept {
 void* recycler::allocate_fresh(std::size_t size) {
   const unsigned index = class_of(size);
   if (index <= max_class) size = (std::size_t{1} << index) + (std::size_t{1} << index >> 9);
-  void* block = ::operator new(size);
+  void* block = index >= first_large_class ? ::operator new(size, large_alignment) : ::operator new(size);
   // Few such blocks fit the cache, and touching a new one page by page takes longer than the transfer.
   if (size >= (std::size_t{32} << 20)) {
     constexpr std::size_t huge_page = std::size_t{2} << 20;
@@ -47,7 +56,7 @@ void* recycler::allocate_fresh(std::size_t size) {
 void recycler::make_room_or_free(void* block, std::size_t size) noexcept {
   const unsigned index = class_of(size);
   if (index > max_class || thread_ended || __asan_init != nullptr) {
-    ::operator delete(block);
+    free_block(block, index);
     return;
   }
   thread_local const thread_cleanup cleanup;
