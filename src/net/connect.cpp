@@ -139,8 +139,14 @@ task<endpoint> shake_hands(worker_source workers, std::string host, std::uint16_
 task<endpoint> connect_through(worker_source workers, std::string host, std::uint16_t port,
                                connect_options options) {
   auto limited = with_timeout(options.handshake_timeout,
-                              shake_hands(std::move(workers), std::move(host), port, options.host_timeout));
-  co_return co_await limited;
+                              shake_hands(std::move(workers), host, port, options.host_timeout));
+  try {
+    co_return co_await limited;
+  } catch (const error& failure) {
+    if (failure.code() != errc::timed_out) throw;
+    // It would otherwise name whichever step was waiting.
+    raise(errc::timed_out, "connect to " + printable(host) + " port " + std::to_string(port));
+  }
 }
 
 }  // namespace
