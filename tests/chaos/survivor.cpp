@@ -48,6 +48,8 @@ class survivor {
     detail::remove_orphaned_segments(ucx_.state()->transports.general());
     const std::size_t files = files_in_dev_shm();
     const std::size_t descriptors = open_descriptors();
+    // A worker for RDMA starts with its receive buffers.
+    const std::size_t pinned = options_.run.rdma_ports.empty() ? 0 : heap_in_use().large_blocks;
     co_await with_bystanders(torment_all(options_.kills / 10));
     const std::size_t early_memory = heap_in_use().small_blocks;
     co_await with_bystanders(torment_all(options_.kills - (options_.kills / 10)));
@@ -72,7 +74,7 @@ class survivor {
               << (growth >> 10) << " KiB, large blocks " << (heap.large_blocks >> 20) << " MiB\n"
               << "slowest report of a kill: " << slowest_ / 1ms << " ms\n";
     co_return hangs_ + crashes_ + wrong_bytes_ + disturbances_ + leaked_descriptors + leaked_files == 0 &&
-        growth < (4 << 20) && heap.large_blocks < most_in_large_blocks(options_.victims);
+        growth < (4 << 20) && heap.large_blocks < pinned + most_in_large_blocks(options_.victims);
   }
 
  private:

@@ -65,7 +65,10 @@ class session {
   }
 
   task<> pause() {
-    if (random_() % 3 == 0) co_await sleep_for(1us * options_.slowdown * (random_() % 20'000));
+    // In an emulated machine, the bystanders would otherwise take most of its time.
+    const bool idles = !options_.impatient && options_.slowdown > 1;
+    if (idles || random_() % 3 == 0)
+      co_await sleep_for(1us * options_.slowdown * (random_() % (idles ? 100'000 : 20'000)));
   }
 
   void check(const_buffer got, const_buffer wanted, const char* what) {

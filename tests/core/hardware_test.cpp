@@ -190,6 +190,7 @@ task<> copy_in_one_way(int way, const context& ucx, endpoint& a, endpoint& b, mu
 // needed.
 TRANSPORT_TEST(plain_device_pointers, are_copied_by_ucx_wherever_the_cpu_would_copy) {
   for (int way = 0; way < 6; ++way) {
+    if (way == 3 && over_rdma()) continue;  // The card does a get.
     const context fresh(config_for(GetParam()));
     auto [a, b] = co_await connected(fresh, fresh);
     const listed_as_device memory(UCS_MEMORY_TYPE_CUDA);

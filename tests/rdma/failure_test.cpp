@@ -37,6 +37,29 @@ RDMA_TEST(card_failures, an_aborted_send_ends_while_another_of_the_same_memory_g
   EXPECT_EQ(end, errc::closed);
 }
 
+// The peer's loop gets no turn in between, so it still believes in the transfer.
+RDMA_TEST(card_failures, no_card_touches_a_buffer_that_has_been_handed_back) {
+  for (const bool sender_gives_up : {true, false}) {
+    auto [a, b] = co_await connected();
+    bytes data = pattern(16 * mib);
+    bytes room(data.size());
+    task_group send;
+    send.spawn(error_of(a.tag_send(data, 1)));
+    co_await b.tag_probe(1);
+    if (sender_gives_up) {
+      a.abort();
+      std::ranges::fill(data, std::byte{1});
+      EXPECT_FAILS(errc::peer_lost, b.tag_recv(room, 1));
+    } else {
+      task_group().spawn(b.tag_recv(room, 1));  // Destroyed in mid-await.
+      std::ranges::fill(room, std::byte());
+    }
+    co_await send.join();
+    co_await sleep_for(500ms);
+    EXPECT_TRUE(same(room, bytes(room.size()))) << sender_gives_up;
+  }
+}
+
 /// Sends 16 MiB in `argument` pieces.
 ROLE(send_pieces) {
   const bytes data = pattern(16 * mib);

@@ -123,6 +123,23 @@ RDMA_TEST(card_memory, a_forked_child_keeps_the_pages_that_are_registered) {
   EXPECT_TRUE(take_complaints().empty());
 }
 
+RDMA_TEST(card_memory, peers_on_one_host_map_and_lend_as_they_would_without_a_card) {
+  const context with_card(config_for("cards"));
+  acceptor entrance(loop, with_card, "127.0.0.1", 0);
+  auto [a, b] = co_await when_all(connect(loop, with_card, "127.0.0.1", entrance.port()), entrance.accept());
+  EXPECT_EQ(transport_of(a), "shm");
+  const auto memory = local_memory::allocate(with_card, mib);
+  channel out(a);
+  channel in(b);
+  for (int i = 0; i < 3; ++i) co_await when_all(out.send(memory), in.recv());
+  task_group lending;
+  lending.spawn(out.send(memory));
+  EXPECT_TRUE(out.state()->sender.has_loans());
+  co_await when_all(lending.join(), in.recv());
+  EXPECT_EQ(verbs_so_far().registrations, 0U);
+  EXPECT_EQ(remote_memory(a, memory.descriptor()).path(), rma_path::mapped);
+}
+
 struct both_ends {
   endpoint& a;
   endpoint& b;
