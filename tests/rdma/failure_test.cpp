@@ -114,26 +114,6 @@ RDMA_TEST(card_failures, a_cancelled_receive_that_the_card_is_filling_stops_no_s
   EXPECT_FALSE(peer.error());
 }
 
-// UCX's keepalive would take it for dead within 50 s.
-RDMA_TEST(card_failures, a_peer_that_is_stopped_for_long_stays_connected) {
-  worker shared(loop, ucx);
-  acceptor entrance(shared, "127.0.0.1", 0);
-  const auto first = start("take_one", 8);
-  auto by_default = co_await door.accept();
-  door = std::move(entrance);
-  const auto second = start("take_one", 8);
-  auto on_explicit = co_await door.accept();
-  for (const process* each : {&first, &second}) each->stop();
-  co_await sleep_for(75s);
-  for (const process* each : {&first, &second}) each->signal(SIGCONT);
-  const bytes data = pattern(8);
-  for (endpoint* each : {&by_default, &on_explicit}) {
-    co_await each->tag_send(data, 1);
-    const std::error_code end = co_await each->closed();
-    EXPECT_EQ(end, errc::closed);
-  }
-}
-
 struct cut_link : transport_test {
   void SetUp() override {
     if (!port.starts_with("rxe")) GTEST_SKIP() << "only Soft-RoCE's links are the tests' own";
@@ -191,6 +171,26 @@ RDMA_TEST(stalled_wire_up, makes_connecting_time_out) {
   }
   ::setenv(drops_datagrams, "n", 1);
   co_await connected();
+}
+
+// UCX's keepalive would take it for dead within 50 s. This comes last, since other tests run while it waits.
+RDMA_TEST(card_failures, a_peer_that_is_stopped_for_long_stays_connected) {
+  worker shared(loop, ucx);
+  acceptor entrance(shared, "127.0.0.1", 0);
+  const auto first = start("take_one", 8);
+  auto by_default = co_await door.accept();
+  door = std::move(entrance);
+  const auto second = start("take_one", 8);
+  auto on_explicit = co_await door.accept();
+  for (const process* each : {&first, &second}) each->stop();
+  co_await sleep_for(75s);
+  for (const process* each : {&first, &second}) each->signal(SIGCONT);
+  const bytes data = pattern(8);
+  for (endpoint* each : {&by_default, &on_explicit}) {
+    co_await each->tag_send(data, 1);
+    const std::error_code end = co_await each->closed();
+    EXPECT_EQ(end, errc::closed);
+  }
 }
 
 }  // namespace

@@ -140,22 +140,31 @@ RDMA_TEST(card_memory, peers_on_one_host_map_and_lend_as_they_would_without_a_ca
   EXPECT_EQ(remote_memory(a, memory.descriptor()).path(), rma_path::mapped);
 }
 
+task<message> echo(message request) { co_return request; }
+
 struct both_ends {
+  both_ends(const context& ucx, endpoint& near, endpoint& far) : a(near), b(far), target(local_memory::allocate(ucx, mib)) {
+    server.handle(0, echo);
+    serving.spawn(server.serve(b));
+  }
+
   endpoint& a;
   endpoint& b;
+  local_memory target;
+  remote_memory remote{a, target.descriptor()};
   channel out{a};
   channel in{b};
   rpc_client client{a};
+  rpc_server server;
+  task_group serving;
 };
-
-task<message> echo(message request) { co_return request; }
 
 task<> fetch_into(endpoint& peer, mutable_buffer room) {
   auto announced = co_await peer.am_recv_header(1);
   co_await announced.fetch(room);
 }
 
-task<> transfer_in_every_family(both_ends& on, const remote_memory& remote, const_buffer data,
+task<> transfer_in_every_family(both_ends& on, const_buffer data,
                                 mutable_buffer room) {
   const std::size_t half = data.size() / 2;
   const std::array pieces{data.slice(0, half), data.slice(half, half)};
@@ -170,21 +179,15 @@ task<> transfer_in_every_family(both_ends& on, const remote_memory& remote, cons
   co_await when_all(on.a.am_send(1, {}, pieces), fetch_into(on.b, room));
   co_await when_all(on.out.send(data), on.in.recv());
   co_await on.client.call(0, data);
-  co_await on.a.put(data, remote);
+  co_await on.a.put(data, on.remote);
   on.a.fence();
-  co_await on.a.get(room, remote);
+  co_await on.a.get(room, on.remote);
   EXPECT_TRUE(same(room, data)) << data.size();
 }
 
 RDMA_TEST(card_memory, repeated_transfers_register_nothing) {
   auto [a, b] = co_await connected();
-  both_ends on{a, b};
-  rpc_server server;
-  server.handle(0, echo);
-  task_group serving;
-  serving.spawn(server.serve(b));
-  const auto target = local_memory::allocate(ucx, mib);
-  const remote_memory remote(a, target.descriptor());
+  both_ends on(ucx, a, b);
   const std::uint64_t at_first = verbs_so_far().registrations;
   for (const std::size_t size : {4 * kib, 40 * kib, mib}) {
     const bytes data = pattern(size);
@@ -192,7 +195,7 @@ RDMA_TEST(card_memory, repeated_transfers_register_nothing) {
     std::uint64_t before = 0;
     for (int round = 0; round < 7; ++round) {
       if (round == 4) before = verbs_so_far().registrations;
-      co_await transfer_in_every_family(on, remote, data, room);
+      co_await transfer_in_every_family(on, data, room);
     }
     EXPECT_EQ(verbs_so_far().registrations, before) << size;
   }
@@ -201,19 +204,13 @@ RDMA_TEST(card_memory, repeated_transfers_register_nothing) {
 
 RDMA_TEST(card_memory, read_only_memory_can_be_sent) {
   auto [a, b] = co_await connected();
-  both_ends on{a, b};
-  rpc_server server;
-  server.handle(0, echo);
-  task_group serving;
-  serving.spawn(server.serve(b));
-  const auto target = local_memory::allocate(ucx, mib);
-  const remote_memory remote(a, target.descriptor());
+  both_ends on(ucx, a, b);
   for (const std::size_t size : {kib / 2, 4 * kib, 40 * kib, mib}) {
     void* data = ::mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     std::memcpy(data, pattern(size).data(), size);
     ::mprotect(data, size, PROT_READ);
     bytes room(size);
-    co_await transfer_in_every_family(on, remote, {data, size}, room);
+    co_await transfer_in_every_family(on, {data, size}, room);
     ::munmap(data, size);
   }
 }

@@ -46,8 +46,7 @@ struct envelope {
 /// read-only memory, such as a string literal.
 [[nodiscard]] inline bool is_sent_from_a_copy(send_kind kind, const peer_link& endpoint,
                                               std::size_t size) noexcept {
-  return kind == send_kind::tag_sync && endpoint.frames_tags() && endpoint.path().rdma &&
-         size < rendezvous_threshold;
+  return kind == send_kind::tag_sync && endpoint.frames_tags() && endpoint.path().rdma && size < card_copy_limit;
 }
 
 /// A datatype whose bytes UCX reaches through `calls`, and whose state needs no cleaning up.

@@ -7,6 +7,7 @@
 
 namespace coucx::detail {
 
+/// `count` sizes, from `least` on.
 struct size_range {
   std::size_t least = 0;
   std::size_t count = 0;
