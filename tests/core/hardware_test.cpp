@@ -95,6 +95,7 @@ LOOP_TEST(polled_workers, carry_traffic_and_let_the_loop_rest) {
   ucp_params_t params{};
   params.field_mask = UCP_PARAM_FIELD_FEATURES;
   params.features = UCP_FEATURE_TAG | UCP_FEATURE_AM | UCP_FEATURE_STREAM;
+  ask_for_request_room(params);
   const config settings = config_for("tcp");
   ucp_context_h native = nullptr;
   check(ucp_init(&params, settings.native_handle(), &native), "ucp_init");

@@ -259,6 +259,16 @@ TRANSPORT_TEST(streams, pieces_empty_calls_and_the_end) {
   EXPECT_FAILS(errc::closed, b.stream_recv(text));
 }
 
+TRANSPORT_TEST(tags, a_cancelled_receive_lets_go_of_its_registered_memory) {
+  auto [a, b] = co_await connected();
+  const std::size_t descriptors = open_descriptors();
+  {
+    const auto room = local_memory::allocate(ucx, mib);
+    EXPECT_FAILS(errc::timed_out, with_timeout(1ms, b.tag_recv(room, 1)));
+  }
+  EXPECT_EQ(open_descriptors(), descriptors);
+}
+
 TRANSPORT_TEST(active_messages, the_longest_header_is_the_same_everywhere_and_keeps_its_place) {
   auto [a, b] = co_await connected();
   EXPECT_EQ(a.max_am_header(), 7680U);

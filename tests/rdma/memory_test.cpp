@@ -143,7 +143,8 @@ RDMA_TEST(card_memory, peers_on_one_host_map_and_lend_as_they_would_without_a_ca
 task<message> echo(message request) { co_return request; }
 
 struct both_ends {
-  both_ends(const context& ucx, endpoint& near, endpoint& far) : a(near), b(far), target(local_memory::allocate(ucx, mib)) {
+  both_ends(const context& ucx, endpoint& near, endpoint& far)
+      : a(near), b(far), target(local_memory::allocate(ucx, mib)) {
     server.handle(0, echo);
     serving.spawn(server.serve(b));
   }
@@ -164,8 +165,7 @@ task<> fetch_into(endpoint& peer, mutable_buffer room) {
   co_await announced.fetch(room);
 }
 
-task<> transfer_in_every_family(both_ends& on, const_buffer data,
-                                mutable_buffer room) {
+task<> transfer_in_every_family(both_ends& on, const_buffer data, mutable_buffer room) {
   const std::size_t half = data.size() / 2;
   const std::array pieces{data.slice(0, half), data.slice(half, half)};
   const std::array rooms{room.slice(0, half), room.slice(half, half)};

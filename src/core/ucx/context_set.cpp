@@ -6,6 +6,7 @@
 #include "core/ucx/tuning.hpp"
 #include "core/ucx/version.hpp"
 #include "coucx/base/log.hpp"
+#include "coucx/core/detail/ucx/request_room.hpp"
 #include "coucx/core/detail/ucx/status.hpp"
 
 namespace coucx::detail {
@@ -94,6 +95,7 @@ transport_context context_set::make(context_purpose purpose) const {
                         ? std::uint64_t{UCP_FEATURE_TAG}
                         : native_features(options_.features, made.needs);
   params.mt_workers_shared = options_.shared_between_threads ? 1 : 0;
+  ask_for_request_room(params);
   ucp_context_h native = nullptr;
   check(ucp_init(&params, settings.native_handle(), &native),
         "making a context" + (purpose.interface.empty() ? "" : " for interface " + purpose.interface) +

@@ -122,9 +122,10 @@ status polled_worker::explain(ucs_status_t code) noexcept {
   return state_.failed() && code != UCS_ERR_MESSAGE_TRUNCATED ? state_ : classify(code);
 }
 
-void polled_worker::keep_registration(region::pin memory) noexcept {
-  const region* kept = memory.release();  // If it cannot be listed, a leak is the lesser harm.
-  or_fail([&] { kept_registrations_.emplace_back(kept); });
+// The worker's own transfers, whose callbacks do not look for orphans, are abandoned only once it has
+// stopped.
+bool polled_worker::keep_registration(region::pin memory, void* request) noexcept {
+  return orphans_.keep(std::move(memory), polled() ? request : nullptr);
 }
 
 void polled_worker::add(peer_link& link) {

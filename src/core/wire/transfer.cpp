@@ -38,8 +38,10 @@ void transfer::complete(void* native, ucs_status_t code) noexcept {
 
 void transfer::abandon(status why) noexcept {
   void* native = std::exchange(native_, nullptr);
-  if (!owner_->context->origin.inherited()) ucp_request_free(native);
-  if (memory_) owner_->keep_registration(std::move(memory_));
+  if (!owner_->context->origin.inherited()) {
+    const bool is_in_use = memory_ && ucp_request_check_status(native) == UCS_INPROGRESS;
+    if (!is_in_use || !owner_->keep_registration(std::move(memory_), native)) ucp_request_free(native);
+  }
   unlink();
   done(why);
 }

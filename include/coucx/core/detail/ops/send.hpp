@@ -46,7 +46,8 @@ struct envelope {
 /// read-only memory, such as a string literal.
 [[nodiscard]] inline bool is_sent_from_a_copy(send_kind kind, const peer_link& endpoint,
                                               std::size_t size) noexcept {
-  return kind == send_kind::tag_sync && endpoint.frames_tags() && endpoint.path().rdma && size < card_copy_limit;
+  return kind == send_kind::tag_sync && endpoint.frames_tags() && endpoint.path().rdma &&
+         size < card_copy_limit;
 }
 
 /// A datatype whose bytes UCX reaches through `calls`, and whose state needs no cleaning up.
@@ -131,7 +132,7 @@ class send_op final : public basic_op<send_op<Kind>, send_waiter> {
     ucp_request_param_t param;
     transfer::prepare(param, this);
     param.cb.send = [](void* native, ucs_status_t code, void* self) noexcept {
-      static_cast<send_op*>(self)->current_waiter()->complete(native, code);
+      if (!orphans::bury(native)) static_cast<send_op*>(self)->current_waiter()->complete(native, code);
     };
     endpoint.describe_memory(param, data_);
     const std::size_t size = data_.size();

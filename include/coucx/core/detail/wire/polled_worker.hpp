@@ -45,7 +45,7 @@ class polled_worker : public am_origin, public source {
   void abort() noexcept final { halt(errc::aborted); }
   [[nodiscard]] clock::duration cancel_grace() const noexcept final;
   status explain(ucs_status_t code) noexcept final;
-  void keep_registration(region::pin memory) noexcept final;
+  bool keep_registration(region::pin memory, void* request) noexcept final;
   void am_taken(const inbound& message) noexcept final { inbox.note_taken(message); }
 
   void add(peer_link& link);
@@ -98,7 +98,7 @@ class polled_worker : public am_origin, public source {
   // Each of these four must outlive those after it.
   std::shared_ptr<reactor> driver_;
   std::shared_ptr<context_state> owner_;
-  std::vector<region::pin> kept_registrations_;
+  orphans orphans_;
   worker_handle native_;
 
   link_table links_;

@@ -21,8 +21,8 @@ class requester : public counted {
   [[nodiscard]] virtual clock::duration cancel_grace() const noexcept {
     return context->options.cancel_grace.get();
   }
-  /// Keeps a registration for as long as UCX's worker, which may yet clean up an abandoned request.
-  virtual void keep_registration(region::pin memory) noexcept = 0;
+  /// Keeps the registration of an abandoned request. Tells whether the request will be freed with it.
+  [[nodiscard]] virtual bool keep_registration(region::pin memory, void* request) noexcept = 0;
 
   /// The one policy for running out of memory. Code that has a caller lets `std::bad_alloc` reach it. Code
   /// that has none, in UCX's callbacks, jobs, cancellations and destructors, allocates inside this: a

@@ -16,7 +16,9 @@ class sending_link : public am_origin {
   /// Ends the connection. It only records the reason and queues work, so it is safe inside UCX's callbacks.
   virtual void fail(status why) noexcept = 0;
   status explain(ucs_status_t code) noexcept final;
-  void keep_registration(region::pin memory) noexcept final { worker->keep_registration(std::move(memory)); }
+  bool keep_registration(region::pin memory, void* request) noexcept final {
+    return worker->keep_registration(std::move(memory), request);
+  }
 
   /// Null once the connection has been torn down.
   [[nodiscard]] ucp_ep_h native() const noexcept { return native_; }

@@ -8,6 +8,7 @@
 #include "coucx/base/detail/list.hpp"
 #include "coucx/core/detail/memory/region.hpp"
 #include "coucx/core/detail/ucx/status.hpp"
+#include "coucx/core/detail/wire/orphans.hpp"
 
 namespace coucx::detail {
 
@@ -35,7 +36,7 @@ class transfer : public list_hook<transfer> {
   void abandon(status why) noexcept;
 
   static void on_sent(void* native, ucs_status_t code, void* self) noexcept {
-    static_cast<transfer*>(self)->complete(native, code);
+    if (!orphans::bury(native)) static_cast<transfer*>(self)->complete(native, code);
   }
   static void on_fetched(void* native, ucs_status_t code, std::size_t /*size*/, void* self) noexcept {
     on_sent(native, code, self);
