@@ -32,7 +32,9 @@ void post_frame(peer_link& endpoint, am_id id, const channel_frame& frame) noexc
 }
 
 channel_sender::channel_sender(peer_link& endpoint, am_id id, std::size_t max_message_size)
-    : max_message_size_(max_message_size), endpoint_(endpoint), id_(id) {}
+    : endpoint_(endpoint), id_(id) {
+  limit_size(max_message_size);
+}
 
 channel_sender::~channel_sender() { recall_loans(errc::cancelled); }
 
@@ -52,8 +54,15 @@ channel_sender::~channel_sender() { recall_loans(errc::cancelled); }
   batch_ = std::move(made);
 }
 
-std::byte* channel_sender::reserve_in_new_batch(std::size_t size) {
+void channel_sender::limit_size(std::size_t most) noexcept {
+  max_message_size_ = std::min(max_message_size_, most);
+  unchecked_below_ = gpus_are_present ? 0 : std::min(max_message_size_, max_batched) + 1;
+}
+
+std::byte* channel_sender::reserve_slowly(std::size_t size, const std::byte* source) {
   if (size > std::min(max_batched, max_message_size_) || credit.in_use()) return nullptr;
+  if (source != nullptr && !cpu_may_touch(const_buffer(source, 1))) return nullptr;
+  if (fits(size)) return append(size);
   flush();
   if (!credit.open()) return nullptr;
   open_batch(size);
@@ -99,7 +108,7 @@ task<status> channel_sender::send(std::span<const const_buffer> pieces, pooled_b
       const status admitted = co_await credit.admit(turn);
       if (admitted.failed()) co_return admitted;
       if (size > max_message_size_) co_return errc::message_too_large;
-      if (size + sizeof(batch_length) > static_cast<std::size_t>(limit_ - write_)) {
+      if (!fits(size)) {
         flush();
         if (credit.state().failed()) co_return credit.state();
         open_batch(size);
@@ -230,7 +239,7 @@ void channel_sender::on_failure(status why) noexcept {
 
 void channel_sender::on_frame(const open_frame& opened) noexcept {
   peer_window_ = opened.credit + flow::initial_credit;
-  max_message_size_ = std::min<std::size_t>(max_message_size_, opened.max_message_size);
+  limit_size(opened.max_message_size);
   credit.grant(opened.credit);
 }
 

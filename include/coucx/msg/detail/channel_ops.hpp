@@ -45,12 +45,12 @@ class channel_send_op final : public basic_op<channel_send_op<Owned>, channel_se
   [[gnu::always_inline]] bool attempt() {
     const std::size_t size = data_.size();
     // Registered memory of more than a segment may be better lent than copied.
-    const bool copies = (data_.ordinary() || size < default_segment_payload) && cpu_may_touch(data_);
+    const bool copies = data_.ordinary() || (data_.on_host() && size < default_segment_payload);
     if (channel_ == nullptr || !copies) [[unlikely]]
       return false;
     channel_->endpoint.check_thread();
     const std::byte* from = data_.data();
-    std::byte* place = channel_->sender.reserve(size);
+    std::byte* place = channel_->sender.reserve(size, from);
     if (place == nullptr) [[unlikely]]
       return false;
     copy_host(place, from, size);

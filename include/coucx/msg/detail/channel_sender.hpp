@@ -19,11 +19,10 @@ class channel_sender final : job {
   ~channel_sender() override;
 
   /// Adds a message of `size` bytes to the batch and gives the place for them, or null if that would
-  /// take waiting, or the message is not one for a batch.
-  [[gnu::always_inline]] std::byte* reserve(std::size_t size) {
-    const bool fits = size + sizeof(batch_length) <= static_cast<std::size_t>(limit_ - write_);
-    if (!fits || size > max_message_size_ || credit.in_use()) [[unlikely]]
-      return reserve_in_new_batch(size);
+  /// take waiting, or the message is not one for a batch, or `source` turns out to be a GPU's memory.
+  [[gnu::always_inline]] std::byte* reserve(std::size_t size, const std::byte* source = nullptr) {
+    if (!fits(size) || size >= unchecked_below_ || credit.in_use()) [[unlikely]]
+      return reserve_slowly(size, source);
     return append(size);
   }
 
@@ -63,6 +62,9 @@ class channel_sender final : job {
  private:
   struct loan;
 
+  [[nodiscard]] bool fits(std::size_t size) const noexcept {
+    return size + sizeof(batch_length) <= static_cast<std::size_t>(limit_ - write_);
+  }
   [[gnu::always_inline]] std::byte* append(std::size_t size) noexcept {
     const auto length = static_cast<batch_length>(size);
     std::byte* const start = write_;
@@ -72,7 +74,8 @@ class channel_sender final : job {
     return start + sizeof(length);
   }
 
-  std::byte* reserve_in_new_batch(std::size_t size);
+  std::byte* reserve_slowly(std::size_t size, const std::byte* source);
+  void limit_size(std::size_t most) noexcept;
   void open_batch(std::size_t first_size);
   void renew_batch(std::size_t needed);
   void send_batch() noexcept;
@@ -87,7 +90,9 @@ class channel_sender final : job {
 
   std::byte* write_ = nullptr;  // Null unless a batch is open.
   std::byte* limit_ = nullptr;
-  std::size_t max_message_size_;
+  std::size_t unchecked_below_ =
+      0;  // Zero on a host with a GPU, so that others pay nothing for finding its memory.
+  std::size_t max_message_size_ = SIZE_MAX;
   peer_link& endpoint_;
   const am_id id_;
   std::unique_ptr<owned_send> batch_;

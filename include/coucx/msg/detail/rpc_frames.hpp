@@ -18,7 +18,8 @@ inline constexpr std::ptrdiff_t call_weight = 4;
 
 /// Adds a call or a reply to the batch, if that can be done now.
 [[gnu::always_inline]] inline bool try_send(channel_sender& sender, rpc_header header, const_buffer payload) {
-  std::byte* place = cpu_may_touch(payload) ? sender.reserve(sizeof(header) + payload.size()) : nullptr;
+  std::byte* place =
+      payload.on_host() ? sender.reserve(sizeof(header) + payload.size(), payload.data()) : nullptr;
   if (place == nullptr) [[unlikely]]
     return false;
   std::memcpy(place, &header, sizeof(header));
