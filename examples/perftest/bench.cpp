@@ -23,7 +23,7 @@ std::byte pattern(std::uint64_t message, std::size_t position) {
 
 bool on_host(const_buffer bytes) { return bytes.type() == coucx::memory_type::host; }
 
-void fill(mutable_buffer bytes, std::uint64_t message) {
+[[gnu::noinline]] void fill(mutable_buffer bytes, std::uint64_t message) {
   std::vector<std::byte> staged(on_host(bytes) ? 0 : bytes.size());
   std::byte* place = on_host(bytes) ? bytes.data() : staged.data();
   for (std::size_t i = 0; i < bytes.size(); ++i) place[i] = pattern(message, i);
@@ -34,7 +34,7 @@ void require(bool right, std::uint64_t message) {
   if (!right) throw std::runtime_error("verification failed at message " + std::to_string(message));
 }
 
-void check(const_buffer bytes, std::size_t size, std::uint64_t message) {
+[[gnu::noinline]] void check(const_buffer bytes, std::size_t size, std::uint64_t message) {
   require(bytes.size() == size, message);
   std::vector<std::byte> staged(on_host(bytes) ? 0 : size);
   if (!on_host(bytes)) gpu::copy(staged, bytes);
