@@ -122,7 +122,7 @@ LOOP_TEST(polled_workers, carry_traffic_and_let_the_loop_rest) {
   co_await when_all(a.close(), b.close());
 }
 
-/// Memory that UCX's table lists as a GPU's.
+/// Memory that UCX's table lists as a GPU's. Touching it crashes the test.
 class listed_as_device {
  public:
   explicit listed_as_device(ucs_memory_type_t type) {
@@ -139,8 +139,7 @@ class listed_as_device {
     ::munmap(view.data(), view.size());
   }
 
-  const mutable_buffer view{::mmap(nullptr, mib, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0),
-                            mib};
+  const mutable_buffer view{::mmap(nullptr, mib, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0), mib};
 
  private:
   /// Recent versions take a fifth argument.
@@ -179,7 +178,7 @@ task<> copy_in_one_way(int way, const context& ucx, endpoint& a, endpoint& b, mu
   channel pipe(a);
   rpc_client client(a);
   if (way == 0) co_await pipe.send(word);
-  if (way == 1) co_await when_any(client.call(0, word), sleep_for(1ms));
+  if (way == 1) co_await client.call(0, word);
   if (way == 2) co_await a.tag_send(pieces, 1);
   if (way == 3) co_await a.get(word, remote);
   if (way == 4) co_await when_all(a.stream_send("eight or more"sv), b.stream_recv(word));
@@ -187,19 +186,14 @@ task<> copy_in_one_way(int way, const context& ucx, endpoint& a, endpoint& b, mu
   if (way == 5 && transport_of(a) != "shm") co_await when_all(a.tag_send("x"sv, 1), b.tag_recv(word, 1));
 }
 
-// The memory is really the host's, so UCX's copy works. The UCP context for that is made only when it is
-// needed.
-TRANSPORT_TEST(plain_device_pointers, are_copied_by_ucx_wherever_the_cpu_would_copy) {
-  for (int way = 0; way < 6; ++way) {
+// A copy that goes to UCX fails here, and one by the CPU would crash.
+TRANSPORT_TEST(plain_device_pointers, are_never_copied_by_the_cpu) {
+  for (int way = 0; way < 6 && !ucx.state()->transports.needs().gpus; ++way) {
     if (way == 3 && over_rdma()) continue;  // The card does a get.
-    const context fresh(config_for(GetParam()));
-    auto [a, b] = co_await connected(fresh, fresh);
+    auto [a, b] = co_await connected();
     const listed_as_device memory(UCS_MEMORY_TYPE_CUDA);
-    channel other(a, 9);
-    co_await other.send("on the host"sv);
-    EXPECT_FALSE(fresh.state()->transports.has(context_kind::device_copy));
-    co_await copy_in_one_way(way, fresh, a, b, memory.view.slice(0, 8));
-    EXPECT_TRUE(fresh.state()->transports.has(context_kind::device_copy)) << way;
+    EXPECT_FAILS(status::from_value(UCS_ERR_UNSUPPORTED).code(),
+                 copy_in_one_way(way, ucx, a, b, memory.view.slice(0, 8)));
   }
 }
 

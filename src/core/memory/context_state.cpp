@@ -23,6 +23,9 @@ context_state::~context_state() = default;
 // Not inlined: operations are flattened, and would each get a copy of making a UCP context.
 [[gnu::noinline]] status context_state::copy_through_ucx(mutable_buffer to, const_buffer from) noexcept try {
   if (from.size() == 0) return {};
+  // UCX would crash.
+  if (!transports.needs().gpus && !(cpu_may_touch(to) && cpu_may_touch(from)))
+    return status::from_value(UCS_ERR_UNSUPPORTED);
   const std::lock_guard lock(copier_mutex_);
   if (!copier_)
     copier_ = std::make_unique<device_copier>(transports.get({context_kind::device_copy}).native.get());
