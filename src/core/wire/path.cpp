@@ -13,6 +13,8 @@ bool is_shared_memory(const std::string& name) {
   return transport_class_of(name) == transport_class::shared_memory || name.starts_with("self/");
 }
 
+bool is_for_gpus(const std::string& name) { return transport_class_of(name) == transport_class::gpu; }
+
 }  // namespace
 
 path path::of(std::vector<std::string> transports, const transport_settings& settings) {
@@ -20,11 +22,9 @@ path path::of(std::vector<std::string> transports, const transport_settings& set
   if (found.transports.empty()) return found;
   // UCX lists its lane for RMA first, which may be a GPU's, or a card's although messages go through shared
   // memory.
-  std::ranges::stable_partition(found.transports, [](const std::string& name) {
-    return transport_class_of(name) != transport_class::gpu;
-  });
-  const auto shared = std::ranges::find_if(found.transports, is_shared_memory);
-  if (shared != found.transports.end()) std::rotate(found.transports.begin(), shared, shared + 1);
+  auto carrier = std::ranges::find_if(found.transports, is_shared_memory);
+  if (carrier == found.transports.end()) carrier = std::ranges::find_if_not(found.transports, is_for_gpus);
+  if (carrier != found.transports.end()) std::rotate(found.transports.begin(), carrier, carrier + 1);
   const std::string& first = found.transports.front();
   found.same_host = is_shared_memory(first);
   found.rdma = transport_class_of(first) == transport_class::card;
