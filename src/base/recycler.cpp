@@ -16,8 +16,18 @@ namespace {
 constexpr std::align_val_t large_alignment{512};
 constexpr unsigned first_large_class = 16;
 
+void* new_block(std::size_t size, std::size_t index) {
+  if (index >= first_large_class) return ::operator new(size, large_alignment);
+  return ::operator new(size);
+}
+
+// With ?: here, clang 19 makes both calls.
 void free_block(void* block, std::size_t index) noexcept {
-  index >= first_large_class ? ::operator delete(block, large_alignment) : ::operator delete(block);
+  if (index >= first_large_class) {
+    ::operator delete(block, large_alignment);
+  } else {
+    ::operator delete(block);
+  }
 }
 
 constinit thread_local bool thread_ended = false;
@@ -42,7 +52,7 @@ void recycler::free_all() noexcept {
 void* recycler::allocate_fresh(std::size_t size) {
   const unsigned index = class_of(size);
   if (index <= max_class) size = (std::size_t{1} << index) + (std::size_t{1} << index >> 9);
-  void* block = index >= first_large_class ? ::operator new(size, large_alignment) : ::operator new(size);
+  void* block = new_block(size, index);
   // Few such blocks fit the cache, and touching a new one page by page takes longer than the transfer.
   if (size >= (std::size_t{32} << 20)) {
     constexpr std::size_t huge_page = std::size_t{2} << 20;
