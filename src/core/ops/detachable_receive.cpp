@@ -85,9 +85,9 @@ class detachable_receive final : public transfer, public recycled {
 
 // A small buffer is filled by one segment, and a card fills a single one without the sender's help.
 bool needs_detachable(const polled_worker& worker, std::span<const mutable_buffer> pieces) noexcept {
-  return worker.role == worker_role::many_peers && !(worker.is_all_one_sided() && pieces.size() == 1) &&
-         !worker.context->options.shared_fate && total_size(pieces) > default_segment_payload &&
-         cpu_may_touch(pieces.front());
+  const bool card_fills_it = worker.is_all_one_sided() && pieces.size() == 1;
+  return worker.role == worker_role::many_peers && !card_fills_it && !worker.context->options.shared_fate &&
+         total_size(pieces) > default_segment_payload && cpu_may_touch(pieces.front());
 }
 
 task<status> receive_detachably(tag_query query, std::span<const mutable_buffer> pieces, tag_info& info) {

@@ -1,5 +1,7 @@
 #include "core/rma/release_notifier.hpp"
 
+#include "coucx/base/log.hpp"
+
 namespace coucx::detail {
 
 void release_notifier::watch(std::uint64_t key) {
@@ -21,8 +23,9 @@ void release_notifier::on_released(std::uint64_t key) noexcept try {
   } else {
     loop->send(make_mail([self = shared_from_this(), key] { self->report(key, false); }));
   }
-} catch (
-    const std::bad_alloc&) {  // NOLINT(bugprone-empty-catch): the peer's next access then ends the connection
+} catch (const std::bad_alloc&) {
+  log(log_level::warning,
+      "no memory to tell a peer of a released region; an access to it will end its connection");
 }
 
 void release_notifier::report(std::uint64_t key, bool live) noexcept {
