@@ -139,7 +139,11 @@ task<status> pending_call::send_and_wait(ref<rpc_client_state> client) {
   if (progress.sent && id_ != 0) outcome = co_await status_of(progress.answered.wait("rpc call"));
   if (id_ != 0) abandon();
   const bool answered = progress.answer != status::pending() && (progress.sent || progress.answer.ok());
-  co_return answered ? progress.answer : outcome;
+  if (answered) outcome = progress.answer;
+  if (outcome != errc::aborted) co_return outcome;
+  // The request may have got through just as its cancellation aborted the connection.
+  const status interrupted = co_await status_of(checkpoint());
+  co_return interrupted.failed() ? interrupted : outcome;
 }
 
 void pending_call::answer(status outcome) noexcept {
