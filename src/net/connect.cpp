@@ -47,6 +47,11 @@ class client_handshake final : public handshake {
     while (answer.verdict == verdict_type::ordinal_is_taken) {
       if (!make_link(offer)) co_return false;
       if (we_dial) co_await connect_transport(offer.server.socket);
+      if (link_->claimed()) {  // The peer has joined it from its own side meanwhile, and may have ended it
+                               // since.
+        drop_link();
+        continue;
+      }
       if (link_->state().failed()) co_return could_not_reach(offer);
       answer = co_await propose(offer);
     }

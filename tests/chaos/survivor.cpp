@@ -175,16 +175,16 @@ class survivor {
     for (;;) sessions_.spawn(serve(co_await door_.accept(), true));
   }
 
-  task<> call_back(introduction server) {
+  task<> call_back(introduction server) try {
     const opening attempt(open_, server.pid);
-    auto peer = co_await as_result(site_.dial(server.port));
-    if (peer) {
-      sessions_.spawn(serve(std::move(*peer), false));
-    } else if (peer.error() != errc::peer_lost && peer.error() != std::errc::connection_refused &&
-               peer.error() != std::errc::connection_reset) {
-      std::cerr << "connecting to a victim: " << peer.error().message() << '\n';
-      ++(peer.error() == errc::timed_out ? hangs_ : crashes_);
-    }
+    sessions_.spawn(serve(co_await site_.dial(server.port), false));
+  } catch (const error& failure) {
+    const std::error_code code = failure.code();
+    if (code == errc::peer_lost || code == std::errc::connection_refused ||
+        code == std::errc::connection_reset)
+      co_return;
+    std::cerr << "connecting to a victim: " << failure.what() << '\n';
+    ++(code == errc::timed_out ? hangs_ : crashes_);
   }
 
   task<> serve(endpoint peer, bool accepted) {
