@@ -169,7 +169,12 @@ TEST(hardware, a_plain_pointer_gets_the_type_that_ucx_lists_for_it) {
   }
 }
 
-using plain_device_pointers = transport_test;
+struct plain_device_pointers : transport_test {
+  void SetUp() override {
+    if (ucx.state()->transports.needs().gpus)
+      GTEST_SKIP() << "UCX would give the false pointers to a real GPU";
+  }
+};
 
 task<> copy_in_one_way(int way, const context& ucx, endpoint& a, endpoint& b, mutable_buffer word) {
   const std::array<const_buffer, 2> pieces{word, word};
@@ -178,7 +183,7 @@ task<> copy_in_one_way(int way, const context& ucx, endpoint& a, endpoint& b, mu
   channel pipe(a);
   rpc_client client(a);
   if (way == 0) co_await pipe.send(word);
-  if (way == 1) co_await client.call(0, word);
+  if (way == 1 || way == 6) co_await client.call(0, word);
   if (way == 2) co_await a.tag_send(pieces, 1);
   if (way == 3) co_await a.get(word, remote);
   if (way == 4) co_await when_all(a.stream_send("eight or more"sv), b.stream_recv(word));
@@ -188,12 +193,12 @@ task<> copy_in_one_way(int way, const context& ucx, endpoint& a, endpoint& b, mu
 
 // A copy that goes to UCX fails here, and one by the CPU would crash.
 TRANSPORT_TEST(plain_device_pointers, are_never_copied_by_the_cpu) {
-  for (int way = 0; way < 6 && !ucx.state()->transports.needs().gpus; ++way) {
+  for (int way = 0; way < 7; ++way) {
     if (way == 3 && over_rdma()) continue;  // The card does a get.
     auto [a, b] = co_await connected();
     const listed_as_device memory(UCS_MEMORY_TYPE_CUDA);
     EXPECT_FAILS(status::from_value(UCS_ERR_UNSUPPORTED).code(),
-                 copy_in_one_way(way, ucx, a, b, memory.view.slice(0, 8)));
+                 copy_in_one_way(way, ucx, a, b, way == 6 ? memory.view : memory.view.slice(0, 8)));
   }
 }
 

@@ -15,7 +15,7 @@ status outgoing_payload::prepare(const sending_link& link, std::span<const const
   }
   if (pieces.size() != 1) {
     whole_ = {};
-    if (list_.emplace(pieces).mixes_memory_types()) return errc::invalid_argument;
+    copies = list_.emplace(pieces).mixes_memory_types() || copies;
     elements_ = {list_->data(), list_->count()};
   }
   if (!copies) return {};
