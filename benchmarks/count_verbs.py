@@ -13,25 +13,27 @@ import subprocess
 import tempfile
 
 ITERATIONS = {8: 400, 32768: 200, 1048576: 40}
-TESTS = ["tag_bw", "stream_bw", "am_bw", "put_bw", "get_bw", "fadd_lat"]
+TESTS = ["tag_bw", "stream_bw", "am_bw", "put_bw", "get_bw", "channel_bw", "rpc_lat", "fadd_lat"]
+BASELINES = {"channel_bw": "tag_bw", "rpc_lat": "tag_lat"}
 # A loop that spins makes these calls by the clock, not by the operation.
 POLLS = {"epoll_wait", "sched_yield", "clock_gettime", "gettimeofday", "clock_nanosleep", "futex", "poll", "recvfrom"}
 
 
 def count(build, port, program, test, size, iterations):
-    """Gives the work requests, registrations and system calls of one run."""
+    """Gives the work requests, registrations, system calls and copied bytes of one run."""
     settings = {"UCX_TLS": "rc,ud", "UCX_NET_DEVICES": port, "COUCX_COUNT_VERBS": "1"}
     options = ["-t", test, "-s", size, "-n", iterations, "--memory", "heap", "--progress", "spin"]
     with tempfile.NamedTemporaryFile("r") as calls:
         trace = ["strace", "-f", "-c", "-U", "name,calls", "--seccomp-bpf", "-e", "trace=!" + ",".join(POLLS),
-                 "-o", calls.name, "-E", f"LD_PRELOAD={build}/benchmarks/libbench_verbs_counter.so"]
+                 "-o", calls.name, "-E", "LD_PRELOAD=" + ":".join(map(str, build.glob("benchmarks/libbench_*_counter.so")))]
         done = subprocess.run([str(word) for word in [*trace, *program, *options]], env=os.environ | settings,
                               capture_output=True, text=True, timeout=120)
         assert done.returncode == 0, done.stderr
         total = int(next(line for line in calls if line.startswith("total")).split()[1])
     verbs = [line.split()[1:] for line in done.stderr.splitlines() if line.startswith("verbs ")]
     assert len(verbs) == 2, done.stderr
-    return [*(sum(int(side[i]) for side in verbs) for i in range(2)), total]
+    copied = sum(int(line.split()[1]) for line in done.stderr.splitlines() if line.startswith("copied "))
+    return [*(sum(int(side[i]) for side in verbs) for i in range(2)), total, copied / size]
 
 
 def main():
@@ -41,11 +43,12 @@ def main():
     chosen = parser.parse_args()
     build = chosen.build.resolve()
     programs = [[build / "perftest", "--local", "-w", 0], [build / "bench_raw_ucp"]]
-    print("| coucx / UCP | work requests | registrations | system calls |\n| --- | --- | --- | --- |")
+    print("| coucx / UCP | work requests | registrations | system calls | copies |\n| --- | --- | --- | --- | --- |")
     for test in TESTS:
         for size, iterations in list(ITERATIONS.items())[:1 if test == "fadd_lat" else None]:
-            runs = [[count(build, chosen.port, each, test, size, n) for n in (1, 1 + iterations)] for each in programs]
-            cells = [" / ".join(f"{(long[i] - short[i]) / iterations:.2f}" for short, long in runs) for i in range(3)]
+            runs = [[count(build, chosen.port, program, name, size, n) for n in (1, 1 + iterations)]
+                    for program, name in zip(programs, (test, BASELINES.get(test, test)))]
+            cells = [" / ".join(f"{(long[i] - short[i]) / iterations:.2f}" for short, long in runs) for i in range(4)]
             print(f"| {test} {size} B | {' | '.join(cells)} |", flush=True)
 
 
