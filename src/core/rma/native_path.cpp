@@ -56,8 +56,7 @@ task<status> access_natively(ref<remote_region> target, access_request what, con
   peer_link& link = *target->link;
   const bool is_atomic = what.kind == access_request::type::atomic;
   // UCX would never complete it.
-  if (is_atomic && !link.context->options.shared_fate && !link.path().one_sided &&
-      !ucx::emulates_atomics_in_peer_mode())
+  if (is_atomic && !link.context->options.shared_fate && !ucx::has_atomics_in_peer_mode())
     co_return status::from_value(UCS_ERR_UNSUPPORTED);
 
   if (flow& order = link.outgoing(family::rma); !order.open() || is_in_doubt(*target)) {

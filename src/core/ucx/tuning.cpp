@@ -63,27 +63,34 @@ void tune_shared_memory(config& settings, bool handles_failure) {
   set("RX_BUFS_GROW", "72");
 }
 
-// We watch coucx peers ourselves. Over RDMA, UCX's way takes a stopped peer for dead, and its lane makes
-// version 1.13 abort if an endpoint is closed while it connects.
+// We watch coucx peers ourselves. Over RDMA, UCX's way takes a stopped peer for dead.
 void tune_keepalive(config& settings, bool may_meet_plain_peers, bool has_cards) {
   if (settings.get("KEEPALIVE_INTERVAL") || (may_meet_plain_peers && !has_cards)) return;
   // Turning it off drops a lane, which a plain peer expects.
   settings.modify("KEEPALIVE_INTERVAL", may_meet_plain_peers ? a_year : "inf");
 }
 
+/// Whether this UCX has a transport's option, and the user has left it alone. The last prefix is the general
+/// one.
+bool is_ours_to_set(const config& settings, std::initializer_list<const char*> prefixes,
+                    const std::string& option) {
+  return !find_option(*std::rbegin(prefixes) + option, true).fields.empty() &&
+         !chosen(settings, prefixes, option);
+}
+
 void tune_cards(config& settings) {
   // UCX connects cards through datagrams. If a peer dies after its first, a build with assertions aborts when
-  // that times out. Our handshake has a deadline of its own.
-  if (!find_option("UD_TIMEOUT", true).fields.empty() &&
-      !chosen(settings, {"UD_VERBS_", "UD_MLX5_", "UD_"}, "TIMEOUT"))
+  // that times out. Our handshake has a deadline of its own, and so has an endpoint that is made by address.
+  if (is_ours_to_set(settings, {"UD_VERBS_", "UD_MLX5_", "UD_"}, "TIMEOUT"))
     settings.modify("UD_TIMEOUT", a_year);
+  if (ucx::emulates_gets_in_peer_mode() && !settings.get("PROTO_ENABLE"))
+    settings.modify("PROTO_ENABLE", "n");
 }
 
 // UCX has libibverbs keep registered pages from forked children, with whatever else lies on them, so that a
 // child crashes in malloc.
 void tune_forking(config& settings) {
-  if (ucx::hides_pages_needlessly() && !find_option("IB_FORK_INIT", true).fields.empty() &&
-      !chosen(settings, {"IB_"}, "FORK_INIT"))
+  if (ucx::hides_pages_needlessly() && is_ours_to_set(settings, {"IB_"}, "FORK_INIT"))
     settings.modify("IB_FORK_INIT", "n");
 }
 
@@ -91,9 +98,9 @@ void tune_tcp(config& settings, const context_purpose& purpose) {
   const bool alone = purpose.kind == context_kind::tcp;
   const auto set = [&](const std::string& option, const std::string& value) {
     // Without the prefix an option reaches every transport, which is the only way to set some on UCX 1.13.
-    const bool exists = !find_option("TCP_" + option, true).fields.empty();
+
     const bool bare = alone && !ucx::accepts_transport_prefix();
-    if (exists && !chosen_for_tcp(settings, option)) settings.modify(bare ? option : "TCP_" + option, value);
+    if (is_ours_to_set(settings, {"TCP_"}, option)) settings.modify(bare ? option : "TCP_" + option, value);
   };
   // A blocking connect to a host that has vanished would stall the loop for minutes.
   set("CONN_NB", "y");
@@ -163,7 +170,7 @@ void apply_tuned_defaults(config& settings, const context_purpose& purpose, cons
   const bool has_all = has_every_transport(purpose);
   tune_keepalive(settings, has_all, needs.cards);
   if (has_all || needs.cards) tune_forking(settings);
-  if (purpose.kind == context_kind::rdma) tune_cards(settings);
+  if (needs.cards) tune_cards(settings);
   if (has_all || purpose.kind == context_kind::same_host)
     tune_shared_memory(settings, purpose.kind != context_kind::general);
   if (has_all || purpose.kind == context_kind::tcp) tune_tcp(settings, purpose);

@@ -18,8 +18,16 @@ static_assert(UCP_API_MAJOR == 1 && UCP_API_MINOR >= 13, "coucx needs UCX 1.13 o
 /// Whether `ucp_config_modify` understands a transport's own prefix, as in `TCP_TX_SEG_SIZE`.
 [[nodiscard]] inline bool accepts_transport_prefix() noexcept { return version() >= 117; }
 
-/// Whether software-emulated atomics complete when peer failures are handled.
-[[nodiscard]] inline bool emulates_atomics_in_peer_mode() noexcept { return version() < 116; }
+/// Whether atomics, on a card or in software, complete when peer failures are handled.
+[[nodiscard]] inline bool has_atomics_in_peer_mode() noexcept { return version() < 116; }
+
+/// Whether its default protocols then emulate every get in software, even where a card could do it.
+[[nodiscard]] inline bool emulates_gets_in_peer_mode() noexcept {
+  return version() >= 116 && version() < 119;
+}
+
+/// Whether a build with assertions aborts if an endpoint is closed while its set-up message is still queued.
+[[nodiscard]] inline bool aborts_on_queued_wire_up() noexcept { return version() < 114; }
 
 /// Whether puts and gets can use cuda_ipc. Before, only a rendezvous could.
 [[nodiscard]] inline bool accesses_between_devices() noexcept { return version() >= 116; }
