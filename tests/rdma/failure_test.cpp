@@ -168,9 +168,33 @@ RDMA_TEST(stalled_wire_up, makes_connecting_time_out) {
     acceptor entrance(loop, stalling, "127.0.0.1", 0);
     EXPECT_FAILS(errc::timed_out, connect(loop, stalling, "127.0.0.1", entrance.port(), brief));
     co_await sleep_for(500ms);
+    worker server(loop, stalling);
+    worker client(loop, stalling);
+    entrance = acceptor(server, "127.0.0.1", 0);
+    EXPECT_FAILS(errc::timed_out, connect(client, "127.0.0.1", entrance.port(), brief));
+    co_await sleep_for(500ms);
   }
   ::setenv(drops_datagrams, "n", 1);
   co_await connected();
+}
+
+ROLE(show_an_address) {
+  const worker own(loop, ucx);
+  const auto bytes = own.address().serialise();
+  co_await peer.tag_send(bytes, 0);
+  co_await peer.closed();
+}
+
+RDMA_TEST(card_failures, a_peer_that_died_before_its_address_was_used_is_not_awaited_for_long) {
+  auto child = start("show_an_address");
+  auto first = co_await door.accept();
+  const auto shown = co_await first.tag_recv_message(0);
+  child.signal(SIGKILL);
+  co_await child.wait();
+  worker own(loop, ucx);
+  // As a plain peer, whose process is not watched.
+  endpoint peer(own, address::from_native(address::parse(shown.data).native_bytes()));
+  EXPECT_FAILS(errc::peer_lost, with_timeout(40s, peer.tag_send_sync({}, 1)));
 }
 
 // UCX's keepalive would take it for dead within 50 s. This comes last, since other tests run while it waits.

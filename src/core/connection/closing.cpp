@@ -4,6 +4,7 @@
 #include "core/connection/peer_monitor.hpp"
 #include "core/connection/worker_state.hpp"
 #include "core/rma/release_notifier.hpp"
+#include "core/ucx/endpoint_calls.hpp"
 #include "core/ucx/resources.hpp"
 #include "core/ucx/tcp_sockets.hpp"
 #include "coucx/core/detail/connection/connection.hpp"
@@ -137,10 +138,10 @@ void connection::close_native() noexcept {
   // Without failure handling UCX refuses a forced close, and a plain peer should see an orderly one.
   const bool forced = !context->options.shared_fate && (speaks_coucx || state_ != errc::closed);
   if (forced) sever_if_stalled();
-  ucp_request_param_t param{};
-  param.op_attr_mask = UCP_OP_ATTR_FIELD_FLAGS;
-  param.flags = forced ? UCP_EP_CLOSE_FLAG_FORCE : 0;
-  void* closing = ucp_ep_close_nbx(std::exchange(native_, nullptr), &param);
+  ucp_ep_h native = std::exchange(native_, nullptr);
+  const ucp_request_param_t orderly{};
+  void* closing = forced ? close_by_force(native, path_.rdma && worker->role != worker_role::network)
+                         : ucp_ep_close_nbx(native, &orderly);
   // UCX discards the lanes during progress. A worker that is about to halt need not wait for more.
   int polls = 0;
   poll_briefly(*worker, [&] {

@@ -38,6 +38,8 @@ void connection::open(ucp_ep_params_t& params) {
   worker->add(*this);
   if (speaks_coucx && (path_.same_host || (path_.rdma && worker->role != worker_role::network)))
     monitor_ = peer_monitor::to_process(*loop, peer_address.profile().process, peer_gone_);
+  if (!monitor_ && path_.rdma && worker->role != worker_role::network && !context->options.shared_fate)
+    limit_wire_up(*this);
 }
 
 void connection::claim() noexcept { worker_pin_ = ref(worker); }
@@ -49,9 +51,9 @@ void connection::attach_socket(descriptor socket, std::string peer_name) {
 }
 
 void connection::learn_path() {
-  path_ = path::of(ucx::transports_of(native_), parent().profile().transport);
+  path_ = path::of(ucx::transports_of(native_), parent().profile().transport, frames_tags_);
   if (path_.rdma) as_is_below_ = std::min(as_is_below_, card_copy_limit);
-  if (!frames_tags_ && !path_.rdma) path_.copied_messages = {};  // UCX joins its own short tags.
+
   worker->follow(*this);
 }
 
@@ -89,11 +91,7 @@ void connection::on_watch(std::uint64_t key) noexcept {
 
 task<> connection::connect_transport() {
   if (state_.failed()) co_return;
-  auto flush = std::make_unique<owned_send>();
-  ucp_request_param_t param;
-  flush->prepare(param);
-  void* returned = ucp_ep_flush_nbx(native_, &param);
-  flush.release()->track(*this, returned);
+  post_flush(std::make_unique<owned_send>());
   while (state_.ok() && !transfers.empty()) co_await changed.wait("connect");
 }
 

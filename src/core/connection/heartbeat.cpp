@@ -24,7 +24,22 @@ class heartbeat final : public attachment, timer {
   connection& link_;
 };
 
+/// A flush, which ends once the transports are connected.
+class wire_up_limit final : public owned_send, timer {
+ public:
+  explicit wire_up_limit(connection& link) : link_(link) {
+    link.loop->add_timer(*this, clock::now() + std::chrono::seconds(30));
+  }
+
+ private:
+  void expire() noexcept override { link_.fail(errc::peer_lost); }
+
+  connection& link_;
+};
+
 }  // namespace
+
+void limit_wire_up(connection& link) { link.post_flush(std::make_unique<wire_up_limit>(link)); }
 
 void start_heartbeat(connection& link) { link.attachments.push_back(*new heartbeat(link)); }
 

@@ -10,4 +10,7 @@ namespace coucx::detail {
 /// for dead. This is acknowledged by the peer's card, which stops doing so only when the process has gone.
 void start_heartbeat(connection& link);
 
+/// Fails `link` unless UCX connects its cards within 30 s. Nothing else would notice a peer that died first.
+void limit_wire_up(connection& link);
+
 }  // namespace coucx::detail

@@ -4,11 +4,13 @@
 
 #include <algorithm>
 #include <array>
+#include <bit>
 #include <climits>
-#include <cstring>
 #include <fstream>
 #include <string>
 #include <vector>
+
+#include "core/ucx/endpoint_calls.hpp"
 
 namespace coucx::detail {
 namespace {
@@ -37,11 +39,9 @@ void sever(int socket) noexcept {
 }
 
 // UCX does not tell which sockets are an endpoint's. But each TCP interface has an epoll set, which labels a
-// socket with the address of its lane, and an endpoint has the addresses of its lanes in its first cache
-// line.
+// socket with the address of its lane.
 void sever_sockets_of(ucp_ep_h endpoint, int worker_fd) {
-  std::array<std::uintptr_t, 8> words{};
-  std::memcpy(words.data(), static_cast<const void*>(endpoint), sizeof(words));
+  const auto words = std::bit_cast<std::array<std::uintptr_t, 8>>(head_of(endpoint));
   for (const epoll_entry& interface : entries_of(worker_fd)) {
     for (const epoll_entry& socket : entries_of(interface.fd)) {
       if (socket.data != 0 && std::ranges::count(words, socket.data) != 0) sever(socket.fd);

@@ -3,6 +3,7 @@
 #include <array>
 #include <utility>
 
+#include "core/ucx/endpoint_calls.hpp"
 #include "core/ucx/version.hpp"
 #include "coucx/core/detail/ucx/handles.hpp"
 #include "coucx/core/detail/ucx/process_hooks.hpp"
@@ -43,7 +44,7 @@ bool restock(ucp_worker_h worker) noexcept try {
   const bool through_queue = !ucx::transports_of(loopback).at(0).starts_with("self/");
 
   static const std::array<std::byte, 4096> filler{};
-  ucp_request_param_t param{};
+  const ucp_request_param_t param{};
   const auto tag = reinterpret_cast<ucp_tag_t>(loopback);  // No peer would choose it.
   // UCX drops what it has no buffer for, so the message goes once the peer's have left the queue.
   bool restocked = false;
@@ -60,9 +61,7 @@ bool restock(ucp_worker_h worker) noexcept try {
                 ucp_tag_probe_nb(worker, tag, ~ucp_tag_t{0}, 0, &info) != nullptr;
   }
   discard_unmatched_tags(worker);
-  param.op_attr_mask = UCP_OP_ATTR_FIELD_FLAGS;
-  param.flags = UCP_EP_CLOSE_FLAG_FORCE;
-  forget_request(ucp_ep_close_nbx(loopback, &param));
+  forget_request(close_by_force(loopback, false));
   return through_queue && restocked;
 } catch (const std::exception&) {
   return false;

@@ -17,7 +17,7 @@ bool is_for_gpus(const std::string& name) { return transport_class_of(name) == t
 
 }  // namespace
 
-path path::of(std::vector<std::string> transports, const transport_settings& settings) {
+path path::of(std::vector<std::string> transports, const transport_settings& settings, bool frames_tags) {
   path found{.transports = std::move(transports)};
   if (found.transports.empty()) return found;
   // UCX lists its lane for RMA first, which may be a GPU's, or a card's although messages go through shared
@@ -36,7 +36,8 @@ path path::of(std::vector<std::string> transports, const transport_settings& set
   found.cuda_ipc = uses("cuda_ipc/") && ucx::accesses_between_devices();
   found.tcp = uses("tcp/");
   // UCX would hand the kernel a short active message in five pieces, which costs more than joining them.
-  if (first.starts_with("tcp/")) found.copied_messages = {0, short_message + 1};
+  // It joins its own short tags.
+  if (first.starts_with("tcp/") && frames_tags) found.copied_messages = {0, short_message + 1};
   if (found.rdma)
     found.copied_messages = found.copied_streams = {always_copied + 1, SIZE_MAX - always_copied};
   const std::uint32_t tcp_segment = first.starts_with("tcp/") ? settings.tcp_send_segment : 0;

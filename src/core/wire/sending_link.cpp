@@ -54,6 +54,13 @@ void sending_link::restrict_features(feature allowed) noexcept {
   post(control_am_id, header_of(frame), carrier->payload.bytes(), carrier, UCP_AM_SEND_FLAG_EAGER | reply);
 }
 
+void sending_link::post_flush(std::unique_ptr<owned_send> carrier) noexcept {
+  ucp_request_param_t param;
+  carrier->prepare(param);
+  void* returned = ucp_ep_flush_nbx(native_, &param);
+  carrier.release()->track(*this, returned);
+}
+
 std::uint32_t sending_link::post_header(am_id id, const_buffer header) noexcept {
   const header_frame frame{.id = static_cast<std::uint8_t>(id), .sequence = headers_posted_++};
   or_fail([&] { post_control(frame, block(header)); });

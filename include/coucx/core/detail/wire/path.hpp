@@ -18,7 +18,8 @@ struct size_range {
 /// What the transports of an endpoint mean for its traffic.
 struct path {
   /// `transports` are named as "tcp/eth0".
-  [[nodiscard]] static path of(std::vector<std::string> transports, const transport_settings& settings);
+  [[nodiscard]] static path of(std::vector<std::string> transports, const transport_settings& settings,
+                               bool frames_tags = false);
 
   std::vector<std::string> transports;
   bool same_host = false;

@@ -70,6 +70,8 @@ class sending_link : public am_origin {
     carrier.release()->track(*this, returned);
   }
   void post_control(const control_frame& frame, block payload = {}) noexcept;
+  /// Has UCX flush the endpoint. `carrier` lives until that has ended.
+  void post_flush(std::unique_ptr<owned_send> carrier) noexcept;
   /// Sends the header of a user's message ahead of it, and gives the sequence number that stands for it.
   [[nodiscard]] std::uint32_t post_header(am_id id, const_buffer header) noexcept;
 
