@@ -42,13 +42,17 @@ channel_receiver::channel_receiver(peer_link& endpoint, am_id id, std::size_t ma
       std::min(endpoint.context->options.receive_limit / 16, std::size_t{64} << 20));
   window_ = window(size);
   reserve_ = 3 * size;
-  // The window may be overshot by a batch and by one large message.
-  cap_ = size + channel_cost(max_batched) + channel_cost(std::max(max_message_size_, max_batched));
+  cap_ = size;
 }
 
 void channel_receiver::open() noexcept {
   post_frame(endpoint_, id_,
              open_frame{.credit = window_.opening_grant(), .max_message_size = max_message_size_});
+}
+
+void channel_receiver::hurry_credit() noexcept {
+  if (const std::uint64_t credit = window_.hurry(); credit != 0)
+    post_frame(endpoint_, id_, window_frame{.credit = credit});
 }
 
 void channel_receiver::receive(message_waiter& receiver) noexcept {
@@ -65,7 +69,8 @@ void channel_receiver::serve() noexcept {
     } else if (ended_.failed()) {
       if (receiver.pending()) receiver.finish(ended_);
     } else {
-      if (ordered_.empty() && std::exchange(asked_, false)) post_frame(endpoint_, id_, go_frame());
+      if (ordered_.empty() && std::exchange(asked_, false))
+        post_frame(endpoint_, id_, go_frame{.sequence = next_sequence_});
       return;
     }
   }
@@ -156,7 +161,8 @@ void channel_receiver::on_sequenced(std::size_t size, ref<inbound> arrived) noex
 void channel_receiver::widen() noexcept {
   if (reserve_ == 0) return;
   cap_ += reserve_;
-  post_frame(endpoint_, id_, window_frame{.credit = static_cast<std::uint64_t>(std::exchange(reserve_, 0))});
+  post_frame(endpoint_, id_,
+             window_frame{.widens = 1, .credit = static_cast<std::uint64_t>(std::exchange(reserve_, 0))});
 }
 
 void channel_receiver::queue_in_order(ref<inbound> arrived) noexcept {

@@ -12,6 +12,10 @@ struct pooled_send final : owned_send {
   pooled_buffer buffer;
 };
 
+constexpr std::size_t batch_size_for(std::size_t message_size) {
+  return sizeof(batch_sequence) + sizeof(batch_length) + message_size;
+}
+
 task<status> wait_on(wait_list& list) { co_return co_await status_of(list.wait("channel::send")); }
 
 }  // namespace
@@ -32,20 +36,25 @@ void post_frame(peer_link& endpoint, am_id id, const channel_frame& frame) noexc
 }
 
 channel_sender::channel_sender(peer_link& endpoint, am_id id, std::size_t max_message_size)
-    : endpoint_(endpoint), id_(id) {
+    : credit(endpoint.budget, true), endpoint_(endpoint), id_(id) {
   limit_size(max_message_size);
 }
 
 channel_sender::~channel_sender() { recall_loans(errc::cancelled); }
 
-[[gnu::always_inline]] inline void channel_sender::open_batch(std::size_t first_size) {
-  const std::size_t needed = sizeof(batch_sequence) + sizeof(batch_length) + first_size;
-  if (!batch_ || batch_->payload.size() < needed) [[unlikely]]
-    renew_batch(needed);
-  const std::span<std::byte> room = batch_->payload.bytes();
-  write_ = room.data() + sizeof(batch_sequence);
-  limit_ = room.data() + room.size();
+[[gnu::always_inline]] inline bool channel_sender::open_batch(std::size_t first_size) {
+  const std::size_t needed = batch_size_for(first_size);
+  std::size_t size = std::max(endpoint_.path().segment_payload, needed);
+  if (!credit.affords(channel_cost(size))) [[unlikely]] {
+    if (!credit.affords(channel_cost(needed))) return false;
+    size = size_paid_by(credit.afford_up_to(channel_cost(size)));
+  }
+  if (!batch_ || batch_->payload.size() < size) [[unlikely]]
+    renew_batch(size);
+  write_ = batch_->payload.data() + sizeof(batch_sequence);
+  limit_ = batch_->payload.data() + size;
   endpoint_.loop->post(*this);
+  return true;
 }
 
 [[gnu::noinline]] void channel_sender::renew_batch(std::size_t needed) {
@@ -64,9 +73,7 @@ std::byte* channel_sender::reserve_slowly(std::size_t size, const std::byte* sou
   if (source != nullptr && !cpu_may_touch(const_buffer(source, 1))) return nullptr;
   if (fits(size)) return append(size);
   flush();
-  if (!credit.open()) return nullptr;
-  open_batch(size);
-  return append(size);
+  return open_batch(size) ? append(size) : nullptr;
 }
 
 void channel_sender::send_batch() noexcept {
@@ -76,8 +83,9 @@ void channel_sender::send_batch() noexcept {
   const batch_sequence sequence = sequence_++;
   std::memcpy(start, &sequence, sizeof(sequence));
   limit_ = nullptr;
-  endpoint_.post(id_, {}, {start, size}, carrier);
   credit.spend(channel_cost(size));
+  endpoint_.post(id_, {}, {start, size}, carrier);
+  credit.trim();
   calls_in_batch = 0;
   unlink();
   // Storage of one shared-memory segment is kept for the next batch. A network's is too large for that.
@@ -105,14 +113,9 @@ task<status> channel_sender::send(std::span<const const_buffer> pieces, pooled_b
     }
     std::byte* place = reserve(size);
     if (place == nullptr) {
-      const status admitted = co_await credit.admit(turn);
+      const status admitted = co_await admit(size, true, turn);
       if (admitted.failed()) co_return admitted;
-      if (size > max_message_size_) co_return errc::message_too_large;
-      if (!fits(size)) {
-        flush();
-        if (credit.state().failed()) co_return credit.state();
-        open_batch(size);
-      }
+      if (!fits(size) && !open_batch(size)) co_return credit.state();
       place = append(size);
     }
     const const_buffer whole = staged.bytes();
@@ -124,7 +127,7 @@ task<status> channel_sender::send(std::span<const const_buffer> pieces, pooled_b
     co_return copied;
   }
 
-  const status admitted = co_await admit_large(size, turn);
+  const status admitted = co_await admit(size, false, turn);
   if (admitted.failed()) co_return admitted;
   turn = {};  // The next sender is only queued, so this send still starts first.
   leaving.reset();
@@ -133,22 +136,27 @@ task<status> channel_sender::send(std::span<const const_buffer> pieces, pooled_b
   co_return co_await transfer;
 }
 
-// The receiver fetches a large message unasked, so it must have opened the channel. One that is larger
-// than its window also needs a reader who is waiting.
-task<status> channel_sender::admit_large(std::size_t size, semaphore::permit& turn) {
-  status outcome = co_await credit.admit(turn);
-  if (outcome.ok()) flush();
-  while (outcome.ok() && credit.state().ok() && size <= max_message_size_ && size > peer_window_ &&
-         !may_exceed_window_) {
-    if (peer_window_ != 0 && !std::exchange(asked_, true)) post_frame(endpoint_, id_, ask_frame());
+// The receiver fetches a large message unasked, so it must have opened the channel. One that is larger than
+// its window, or that other flows leave no room for, needs a reader who is waiting.
+task<status> channel_sender::admit(std::size_t size, bool is_batched, semaphore::permit& turn) {
+  const std::int64_t cost = channel_cost(is_batched ? batch_size_for(size) : size);
+  status outcome = co_await credit.admit(turn, 0);
+  while (outcome.ok() && size <= max_message_size_) {
+    if (is_batched && fits(size)) co_return {};
+    flush();
+    if (credit.state().failed()) co_return credit.state();
+    const bool suits_window = is_batched || size <= peer_window_;
+    if (awaited_ == sequence_) credit.overdraw(cost);
+    if ((suits_window || awaited_ == sequence_) && credit.affords(cost)) co_return {};
+    const bool needs_reader = !suits_window || credit.depends_on_others_for(cost);
+    if (needs_reader && peer_window_ != 0 && !std::exchange(asked_, true))
+      post_frame(endpoint_, id_, ask_frame());
     outcome = co_await status_of(credit.wait());
   }
-  if (outcome.ok()) outcome = credit.state();
-  co_return outcome.ok() && size > max_message_size_ ? errc::message_too_large : outcome;
+  co_return outcome.ok() ? errc::message_too_large : outcome;
 }
 
 std::uint32_t channel_sender::start_large(std::size_t size) noexcept {
-  if (size > peer_window_) may_exceed_window_ = false;
   credit.spend(channel_cost(size));
   endpoint_.count_sent(size);
   return sequence_++;
@@ -238,21 +246,24 @@ void channel_sender::on_failure(status why) noexcept {
 }
 
 void channel_sender::on_frame(const open_frame& opened) noexcept {
-  peer_window_ = opened.credit + flow::initial_credit;
+  peer_window_ = opened.credit + initial_window;
   limit_size(opened.max_message_size);
-  credit.grant(opened.credit);
+  credit.widen(opened.credit);
 }
 
-void channel_sender::on_frame(const window_frame& more) noexcept { credit.grant(more.credit); }
+void channel_sender::on_frame(const window_frame& more) noexcept {
+  more.widens != 0 ? credit.widen(more.credit) : credit.repay(more.credit);
+}
 
 void channel_sender::on_frame(const stop_frame& /*stop*/) noexcept {
   on_failure(errc::closed);
+  credit.repay(unlimited_credit);  // It has dropped what was unread.
   recall_loans(errc::closed);
   endpoint_.changed.notify_all();  // A close may be waiting for the loans.
 }
 
-void channel_sender::on_frame(const go_frame& /*go*/) noexcept {
-  may_exceed_window_ = std::exchange(asked_, false);
+void channel_sender::on_frame(const go_frame& go) noexcept {
+  if (std::exchange(asked_, false)) awaited_ = go.sequence;
   credit.poke();
 }
 

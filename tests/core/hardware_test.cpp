@@ -58,7 +58,8 @@ TEST(hardware, cards_and_gpus_get_ucxs_own_settings_unless_a_promise_needs_ours)
             ucx::works_without_registration_cache());
   const tuned card(context_kind::rdma, cloud_host());
   EXPECT_FALSE(card.settings.get("TCP_TX_SEG_SIZE") || card.settings.get("MM_FIFO_SIZE"));
-  EXPECT_FALSE(tuned(context_kind::device_copy, cloud_host()).settings.get("RNDV_THRESH"));
+  EXPECT_EQ(context().state()->transports.get({context_kind::device_copy}).eager_below, SIZE_MAX - 1)
+      << "UCX's own choice";
 }
 
 rma_choice choice_over(std::vector<std::string> lanes, const rma_facts& region) {
@@ -182,6 +183,7 @@ task<> copy_in_one_way(int way, const context& ucx, endpoint& a, endpoint& b, mu
   const remote_memory remote(a, region.descriptor());
   channel pipe(a);
   rpc_client client(a);
+  const channel calls(b, rpc_options().channel);
   if (way == 0) co_await pipe.send(word);
   if (way == 1 || way == 6) co_await client.call(0, word);
   if (way == 2) co_await a.tag_send(pieces, 1);

@@ -114,6 +114,54 @@ TRANSPORT_TEST(processes, a_flood_suspends_the_sender_and_memory_stays_bounded) 
   }
 }
 
+task<> flood_channel(channel& pipe, std::size_t size) {
+  const bytes data(size);
+  for (;;) co_await pipe.send(data);
+}
+
+task<> until_stalled(const endpoint& peer) {
+  for (std::uint64_t before = UINT64_MAX; before != peer.counters().messages_sent;) {
+    before = peer.counters().messages_sent;
+    co_await sleep_for(200ms);
+  }
+}
+
+task<> pass_many(channel& from, channel& to, std::size_t size) {
+  const bytes data = pattern(size);
+  task_group sends;
+  for (int i = 0; i < 50; ++i) sends.spawn(from.send(data));
+  for (int i = 0; i < 50; ++i) {
+    const auto got = co_await to.recv();
+    EXPECT_TRUE(same(got, data));
+  }
+  co_await sends.join();
+}
+
+TRANSPORT_TEST(processes, floods_of_everything_at_once_stay_within_the_limit_and_stop_no_other_channel) {
+  for (const auto& [limit, size] :
+       {std::pair(4 * mib, kib), {4 * mib, 50 * kib}, {16 * mib, 200 * kib}, {64 * mib, mib}}) {
+    const context limited(config_for(GetParam()), {.receive_limit = limit});
+    auto [a, b] = co_await connected(ucx, limited);
+    std::vector<channel> out;
+    std::vector<channel> in;
+    for (channel_id id = 0; id <= max_channel_id; ++id) {
+      out.emplace_back(a, id);
+      if (id < 40) in.emplace_back(b, id);  // The rest are never opened.
+    }
+    task_group floods;
+    for (std::size_t family = 0; family < 4; ++family)
+      floods.spawn(flood(a, family, std::min(size, 50 * kib)));
+    for (channel& each : std::span(out).subspan(1)) floods.spawn(flood_channel(each, size));
+    co_await until_stalled(a);
+    EXPECT_LE(a.counters().bytes_sent, limit) << size;
+    EXPECT_GE(a.counters().bytes_sent, limit / 5) << size;
+    for (const std::size_t other : {std::size_t{8}, 30 * kib, over_rdma() ? 100 * kib : mib})
+      co_await pass_many(out[0], in[0], other);
+    for (int i = 0; i < 200; ++i) co_await when_all(b.tag_recv_message(1), b.am_recv(1), in[1].recv());
+    EXPECT_FALSE(a.error());
+  }
+}
+
 ROLE(cycle) {
   for (std::uint64_t i = 0; i < argument; ++i) {
     std::uint16_t port = 0;

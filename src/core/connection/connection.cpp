@@ -60,13 +60,12 @@ void connection::learn_path() {
 void connection::greet() noexcept {
   if (!speaks_coucx || stage_ != life_stage::created) return;
   stage_ = life_stage::greeting;
-  // An explicit shared worker does not learn who sent a tag, so it could not return the credit.
   const hello_frame hello{.features = context->options.features,
+                          .returns_tag_credit = worker->role != worker_role::many_peers,
                           .ordinal = ordinal,
-                          .tag_credit = worker->role != worker_role::many_peers
-                                            ? opening_grant()
-                                            : std::uint64_t{flow::unlimited},
-                          .credit = opening_grant()};
+                          .receive_limit = context->options.receive_limit,
+                          .grant = opening_grant(),
+                          .eager_below = ucp->eager_below};
   or_fail([&] { post_control(hello, block(parent().own_address().serialise())); });
 }
 
@@ -75,9 +74,10 @@ void connection::on_hello(const hello_frame& hello) noexcept {
   if (stage_ != life_stage::greeting) return;
   stage_ = life_stage::open;
   restrict_features(hello.features);
-  outgoing(family::tag).grant(hello.tag_credit);
-  outgoing(family::stream).grant(hello.credit);
-  outgoing(family::am).grant(hello.credit);
+  peer_eager_below_ = hello.eager_below;
+  budget.set_limit(hello.receive_limit);
+  for (const family each : {family::tag, family::stream, family::am}) outgoing(each).widen(hello.grant);
+  if (hello.returns_tag_credit == 0) outgoing(family::tag).stop_counting();
   if (!monitor_ && path_.rdma && !context->options.shared_fate) or_fail([this] { start_heartbeat(*this); });
   changed.notify_all();
 }
@@ -107,6 +107,7 @@ void connection::on_control(const control_frame& frame, const_buffer payload) no
   const overloaded act{
       [&](const hello_frame& hello) { on_hello(hello); },
       [](const credit_frame&) {},
+      [](const shortage_frame&) {},
       [](const header_frame&) {},
       [&](const close_frame&) { end(errc::closed, true); },
       [&](const closed_frame&) { fail(stage_ == life_stage::closing ? errc::closed : errc::malformed); },

@@ -6,7 +6,7 @@ namespace coucx::detail {
 namespace {
 
 context_options checked(const context_options& options) {
-  if (options.receive_limit < (std::size_t{4} << 20) || options.receive_limit > (std::size_t{1} << 60))
+  if (options.receive_limit < least_receive_limit || options.receive_limit > (std::size_t{1} << 60))
     raise(errc::invalid_argument, "making a context (receive_limit must be from 4 MiB to 1 EiB)");
   return options;
 }

@@ -11,13 +11,19 @@ auto send_call(send_kind kind, peer_link& endpoint, const envelope& to, std::siz
   return ucp_call(
       &endpoint, name_of(kind), payload.whole(),
       [=, &endpoint, &to, &payload, sequence = std::uint32_t()](ucp_request_param_t& param) mutable {
-        endpoint.outgoing(family_of(kind)).spend(cost_of(kind, to, size));
+        endpoint.outgoing(family_of(kind)).spend(cost_of(kind, endpoint, to, size));
         const const_buffer& bytes = payload.describe(param);
         if (header_fits(endpoint, to)) return submit(kind, endpoint, to, bytes, param);
         sequence = endpoint.post_header(static_cast<am_id>(to.tag_or_id), {to.header, to.header_size});
         return submit(kind, endpoint, {headless_am_id, bytes_of(sequence).data(), sizeof(sequence)}, bytes,
                       param);
       });
+}
+
+/// How much of `size` bytes of stream data may go in one call now.
+std::size_t stream_room(peer_link& endpoint, std::size_t size) noexcept {
+  const auto wanted = static_cast<std::int64_t>(std::min(size, endpoint.path().stream_part));
+  return static_cast<std::size_t>(endpoint.outgoing(family::stream).afford_up_to(wanted));
 }
 
 // More stream data than there is room for goes in as many parts as it takes.
@@ -27,10 +33,9 @@ task<status> send_in_parts(peer_link& endpoint, std::span<const const_buffer> pi
   const envelope nowhere;
   for (const const_buffer& piece : pieces) {
     for (std::size_t sent = 0; sent < piece.size();) {
-      status outcome = co_await credit.admit(turn);
+      status outcome = co_await credit.admit(turn, 1);
       if (outcome.failed()) co_return outcome;
-      const const_buffer part =
-          piece.slice(sent, std::min(piece.size() - sent, stream_room(endpoint, credit)));
+      const const_buffer part = piece.slice(sent, stream_room(endpoint, piece.size() - sent));
       outgoing_payload payload;
       outcome = payload.prepare(endpoint, {&part, 1});
       if (outcome.failed()) co_return outcome;
@@ -91,6 +96,12 @@ ucs_status_ptr_t submit_tag_frame(const peer_link& endpoint, const tag_t& tag, b
   param.flags = endpoint.am_flags();
   if (synchronous) {
     param.flags |= UCP_AM_SEND_FLAG_RNDV;  // A rendezvous ends only once a receive has matched it.
+    // With its older protocols, UCX crashes aborting an empty one that has a place in memory.
+    static const const_buffer nothing;
+    if (count == 0) {
+      data = copy_into_segment(nothing, param).data();
+      count = 1;
+    }
   } else if (count < rendezvous_threshold && count + sizeof(tag) >= rendezvous_threshold) {
     param.flags |= UCP_AM_SEND_FLAG_EAGER;  // UCX would count the tag towards the threshold.
   }
@@ -107,9 +118,10 @@ task<status> send_pieces(send_kind kind, peer_link& endpoint, const envelope& to
   if (kind == send_kind::stream && size == 0) co_return credit.state();
 
   semaphore::permit turn;
-  const status admitted = co_await credit.admit(turn);
+  const status admitted =
+      co_await credit.admit(turn, kind == send_kind::stream ? 1 : cost_of(kind, endpoint, to, size));
   if (admitted.failed()) co_return admitted;
-  if (kind == send_kind::stream && size > stream_room(endpoint, credit)) {
+  if (kind == send_kind::stream && size > stream_room(endpoint, size)) {
     endpoint.count_sent(size);
     committed parts(endpoint, send_in_parts(endpoint, pieces, turn));
     co_return co_await parts;

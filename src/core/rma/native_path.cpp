@@ -59,9 +59,9 @@ task<status> access_natively(ref<remote_region> target, access_request what, con
   if (is_atomic && !link.context->options.shared_fate && !ucx::has_atomics_in_peer_mode())
     co_return status::from_value(UCS_ERR_UNSUPPORTED);
 
-  if (flow& order = link.outgoing(family::rma); !order.open() || is_in_doubt(*target)) {
+  if (flow& order = link.outgoing(family::rma); order.in_use() || is_in_doubt(*target)) {
     semaphore::permit turn;  // The next in line is only queued, so this access still starts first.
-    status outcome = co_await order.admit(turn);
+    status outcome = co_await order.admit(turn, 0);
     if (outcome.ok() && is_in_doubt(*target)) outcome = co_await settle_doubt(*target);
     if (outcome.failed()) co_return outcome;
   }

@@ -9,7 +9,7 @@ void served_calls::add(served_call& call) noexcept {
 }
 
 void served_calls::on_answer(sending_link& link, const answer_frame& answer, const_buffer payload) noexcept {
-  link.outgoing(family::rma).grant(static_cast<std::uint64_t>(message_cost(answer.size)));
+  link.outgoing(family::rma).repay(static_cast<std::uint64_t>(message_cost(answer.size)));
   for (served_call& call : calls_) {
     if (call.id != answer.call) continue;
     status outcome = status::from_value(answer.fault);

@@ -31,9 +31,13 @@ struct served_access {
     return ping_frame{.call = call};
   }
 
-  /// Pays for the answer to a piece of `count` bytes.
+  /// What the peer must queue for a piece of `count` bytes, if we do not read it.
+  [[nodiscard]] std::int64_t answer_cost(std::size_t count) const noexcept {
+    return message_cost(what.kind == access_request::type::get ? count : 0);
+  }
+
   void expect_answer(peer_link& link, served_call& call, std::size_t count) const noexcept {
-    link.outgoing(family::rma).spend(message_cost(what.kind == access_request::type::get ? count : 0));
+    link.outgoing(family::rma).spend(answer_cost(count));
     ++call.unanswered;
   }
 
@@ -62,7 +66,8 @@ task<status> converse(peer_link& link, served_access asked, const_buffer data, l
     const std::size_t count = std::min(total - position, link.path().segment_payload);
     // A failure of one piece of a put is a failure of the last, so only that needs an answer.
     const bool answered = !is_put || position + count == total;
-    if (answered && credit.credit() <= 0) outcome = co_await credit.admit(turn);
+    if (answered && !credit.affords(asked.answer_cost(count)))
+      outcome = co_await credit.admit(turn, asked.answer_cost(count));
     if (outcome.failed()) break;
     const const_buffer slice = is_put ? data.slice(position, count) : const_buffer();
     outgoing_payload payload;
@@ -98,9 +103,11 @@ task<status> ask(peer_link& link, served_calls& calls, served_access asked, cons
                  mutable_buffer into, std::uint64_t* old_value) {
   const auto pin = region::pin_of(data.registration() != nullptr ? data.registration() : into.registration());
   flow& credit = link.outgoing(family::rma);
-  semaphore::permit turn = credit.try_admit();
+  const std::int64_t cost =
+      asked.answer_cost(std::min<std::size_t>(asked.what.size, link.path().segment_payload));
+  semaphore::permit turn = credit.try_admit(cost);
   if (!turn) {
-    const status admitted = co_await credit.admit(turn);
+    const status admitted = co_await credit.admit(turn, cost);
     if (admitted.failed()) co_return admitted;
   }
   long_call call(into);
@@ -116,11 +123,11 @@ task<status> ask(peer_link& link, served_calls& calls, served_access asked, cons
 bool try_post_served(remote_region& target, const access_request& what, const_buffer from,
                      served_call& call) {
   peer_link& link = *target.link;
+  const served_access asked{what, target.key};
   if (from.size() > short_message || !cpu_may_touch(from) || call.into.size() > link.path().segment_payload ||
-      !link.outgoing(family::rma).open())
+      !link.outgoing(family::rma).open(asked.answer_cost(what.size)))
     return false;
   block copy = from.size() != 0 ? block(from) : block();
-  const served_access asked{what, target.key};
   target.calls->add(call);
   asked.expect_answer(link, call, what.size);
   link.post_control(asked.frame(call.id, 0, what.size), std::move(copy));

@@ -74,6 +74,9 @@ bool context_set::offers(context_kind kind) const noexcept {
 transport_context context_set::make(context_purpose purpose) const {
   transport_context made;
   config settings = chosen_.copy();
+  // On every transport, a shorter send must not wait for a receive.
+  if (purpose.kind != context_kind::device_copy && !settings.get("RNDV_THRESH"))
+    settings.modify("RNDV_THRESH", std::to_string(rendezvous_threshold));
   if (options_.shared_fate && purpose.kind == context_kind::general) {
     made.needs = needs_;
     // Without failure handling, UCX names endpoints by their addresses, and follows one even in a message
@@ -88,6 +91,7 @@ transport_context context_set::make(context_purpose purpose) const {
     log(log_level::info,
         made.needs.polled + " has no events, so the loop polls its workers instead of sleeping");
   made.settings = transport_settings_of(settings);
+  made.eager_below = eager_limit_of(settings);
 
   ucp_params_t params{};
   params.field_mask = UCP_PARAM_FIELD_FEATURES | UCP_PARAM_FIELD_MT_WORKERS_SHARED;

@@ -160,9 +160,7 @@ void apply_tuned_defaults(config& settings, const context_purpose& purpose, cons
   const auto set = [&](const char* name, const std::string& value) {
     if (!settings.get(name)) settings.modify(name, value);
   };
-  // Promises need these two on every transport: that a shorter send never waits for a receive, and that an
-  // unread message takes at most twice its size; see message_cost().
-  set("RNDV_THRESH", std::to_string(rendezvous_threshold));
+  // On every transport, an unread message takes at most twice its size; see message_cost().
   set("RX_MPOOL_SIZES", "64,256,512,1K,2K,4K,8K,16K,32K,64K,128K");
   // This spares us the cost of least_self_registered().
   if (!needs.pins_memory() && ucx::works_without_registration_cache()) set("RCACHE_ENABLE", "n");
@@ -188,6 +186,14 @@ std::size_t least_self_registered(const config& tuned, const hardware& needs) {
   // An active message's header counts towards the threshold. Of a user's own we know nothing.
   return tuned.get("RNDV_THRESH") == std::to_string(rendezvous_threshold) ? rendezvous_threshold - 8192
                                                                           : 1024;
+}
+
+std::size_t eager_limit_of(const config& tuned) {
+  // "inf" and "auto" give huge values. So does anything that differs between peers on one host and others.
+  std::size_t threshold = SIZE_MAX;
+  const std::string text = tuned.get("RNDV_THRESH").value_or("auto");
+  if (text.find(':') == std::string::npos) ucs_config_sscanf_memunits(text.c_str(), &threshold, nullptr);
+  return std::max(threshold, rendezvous_threshold);
 }
 
 transport_settings transport_settings_of(const config& settings) {

@@ -25,6 +25,9 @@ void apply_tuned_defaults(config& settings, const context_purpose& purpose, cons
 /// worker, which may be gone. UCX exempts memory that comes with a registration.
 [[nodiscard]] std::size_t least_self_registered(const config& tuned, const hardware& needs);
 
+/// The size from which every message goes by rendezvous, or ours if that is larger.
+[[nodiscard]] std::size_t eager_limit_of(const config& tuned);
+
 [[nodiscard]] transport_settings transport_settings_of(const config& settings);
 
 }  // namespace coucx::detail

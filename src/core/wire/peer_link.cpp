@@ -2,11 +2,12 @@
 
 namespace coucx::detail {
 
-peer_link::peer_link(polled_worker& parent, bool coucx_peer) : sending_link(parent, coucx_peer) {
-  // A quarter of the limit each for tags, streams and active messages, less the one message that may
-  // overshoot. The last quarter is for channels that have not been opened.
+peer_link::peer_link(polled_worker& parent, bool coucx_peer)
+    : sending_link(parent, coucx_peer),
+      cap_(static_cast<std::int64_t>(context->options.receive_limit / (coucx_peer ? 1 : 2))) {
+  // A quarter of the limit for each family, less the one message that may overshoot.
   if (speaks_coucx)
-    windows_.fill(window((cap() / 2) - message_cost(rendezvous_threshold - 1, max_user_header)));
+    windows_.fill(window((cap_ / 4) - message_cost(rendezvous_threshold - 1, max_user_header)));
 }
 
 void peer_link::receive(ref<inbound> message) {
@@ -27,7 +28,7 @@ void peer_link::receive(ref<inbound> message) {
 [[gnu::noinline]] ucs_status_t peer_link::receive_reserved(arrival message) {
   if (message.id == tag_am_id && worker->role == worker_role::network &&
       message.header.size() == sizeof(tag_t)) {
-    charge(incoming(family::tag), message_cost(message.size));
+    charge(incoming(family::tag), message_cost(message.size, 0, peer_eager_below_));
     return tags.receive(message);
   }
   if (const auto early = message.id == headless_am_id ? early_headers_.take(message.header) : std::nullopt) {
@@ -50,7 +51,9 @@ void peer_link::receive_control(const_buffer header, const_buffer payload) noexc
   if (!frame || !speaks_coucx) fail(frame ? errc::incompatible : errc::malformed);
   if (state_.failed()) return;
   if (const auto* credit = std::get_if<credit_frame>(&*frame)) {
-    outgoing(credit->which).grant(credit->amount);
+    outgoing(credit->which).repay(credit->amount);
+  } else if (std::holds_alternative<shortage_frame>(*frame)) {
+    hurry_credit();
   } else if (const auto* early = std::get_if<header_frame>(&*frame)) {
     or_fail([&] {
       if (!early_headers_.add(*early, payload)) fail(errc::overflow);
@@ -64,6 +67,13 @@ void peer_link::return_credit(family which, std::uint64_t credit) noexcept {
   if (state_.ok()) post_control(credit_frame{.which = which, .amount = credit});
 }
 
+void peer_link::hurry_credit() noexcept {
+  for (const family each : {family::tag, family::stream, family::am}) {
+    if (const auto credit = incoming(each).hurry(); credit != 0) return_credit(each, credit);
+  }
+  for (attachment& each : attachments) each.hurry_credit();
+}
+
 [[gnu::noinline]] am_queue& peer_link::add_queue(am_id id) {
   return queues_.add(id, *this, *worker, &worker->inbox.hub(id));
 }
@@ -74,7 +84,7 @@ bool peer_link::set_sink(am_id id, ref<am_sink> sink) {
   sinks_[id - first_channel_am_id] = sink;
   if (am_queue* early = queues_.find(id)) {
     for (inbound& message : early->messages()) {
-      [[maybe_unused]] const auto never = unopened_channels_.consumed(message.cost());
+      [[maybe_unused]] const auto never = unopened_channels_.consumed(message.cost(peer_eager_below_));
       sink->on_message(inbound_queue::take(message));
     }
   }

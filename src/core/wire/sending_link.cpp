@@ -13,11 +13,17 @@ sending_link::sending_link(polled_worker& parent, bool coucx_peer)
   // Room for the answers to served accesses, which the peer must queue if we do not read them.
   constexpr std::uint64_t served_window = 1536 << 10;
   if (speaks_coucx) {
-    outgoing(family::rma).grant(served_window);
+    outgoing(family::rma).widen(served_window);
   } else {
-    for (flow& each : flows_) each.grant(flow::unlimited);
+    for (flow& each : flows_) each.stop_counting();
   }
   restrict_features(context->options.features);
+}
+
+void sending_link::ask_for_credit() {
+  if (state_.failed()) return;
+  post_control(shortage_frame());
+  touch();
 }
 
 status sending_link::explain(ucs_status_t code) noexcept {

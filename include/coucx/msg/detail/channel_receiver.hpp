@@ -47,6 +47,7 @@ class channel_receiver final : job {
 
   /// Grants the peer its window.
   void open() noexcept;
+  void hurry_credit() noexcept;
   /// Finishes `receiver`, or makes it wait.
   void receive(message_waiter& receiver) noexcept;
 

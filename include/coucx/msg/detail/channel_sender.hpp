@@ -76,13 +76,14 @@ class channel_sender final : job {
 
   std::byte* reserve_slowly(std::size_t size, const std::byte* source);
   void limit_size(std::size_t most) noexcept;
-  void open_batch(std::size_t first_size);
+  /// False if there is no credit for it.
+  [[nodiscard]] bool open_batch(std::size_t first_size);
   void renew_batch(std::size_t needed);
   void send_batch() noexcept;
   void run() override { flush(); }
 
   [[nodiscard]] bool can_lend(const_buffer bytes) noexcept;
-  task<status> admit_large(std::size_t size, semaphore::permit& turn);
+  task<status> admit(std::size_t size, bool is_batched, semaphore::permit& turn);
   /// Pays for a large message, and gives its sequence number.
   std::uint32_t start_large(std::size_t size) noexcept;
   task<status> lend(const_buffer bytes, pooled_buffer owned);
@@ -99,7 +100,7 @@ class channel_sender final : job {
   std::uint32_t sequence_ = 0;
   std::size_t peer_window_ = 0;  // Zero until the peer has opened the channel.
   bool asked_ = false;
-  bool may_exceed_window_ = false;
+  std::optional<std::uint32_t> awaited_;  // The message that a reader is waiting for, if we have asked.
   bool ended_ = false;
 
   // A receiver checks the lease after copying a loan. Revoking it makes the memory ours again at once,

@@ -28,6 +28,7 @@ class channel_state final : public am_sink, attachment {
   void on_failure() noexcept override;
   void on_teardown() noexcept override;
   void flush() noexcept override { sender.flush(); }
+  void hurry_credit() noexcept override { receiver.hurry_credit(); }
   flow* outgoing() noexcept override { return &sender.credit; }
   [[nodiscard]] bool busy() const noexcept override { return sender.has_loans(); }
   void list_waits(std::vector<std::string_view>& names) const override;

@@ -48,7 +48,8 @@ struct open_frame {
 
 struct window_frame {
   std::uint8_t kind = 4;
-  padding<7> unused{};
+  std::uint8_t widens = 0;  // Otherwise it returns the credit for what has been read.
+  padding<6> unused{};
   std::uint64_t credit = 0;
 };
 
@@ -59,9 +60,16 @@ struct lease_frame {
   segment_name lease{};
 };
 
-using stop_frame = bare_frame<6>;     // The receiver has gone.
-using ask_frame = bare_frame<7>;      // May a message larger than the window be sent?
-using go_frame = bare_frame<8>;       // Yes, once: a reader is waiting.
+using stop_frame = bare_frame<6>;  // The receiver has gone.
+using ask_frame = bare_frame<7>;   // May a message be sent that the window or the budget has no room for?
+
+/// Yes: a reader is waiting for the one with this number.
+struct go_frame {
+  std::uint8_t kind = 8;
+  padding<3> unused{};
+  std::uint32_t sequence = 0;
+};
+
 using mapped_frame = bare_frame<9>;   // The lease could be mapped.
 using repaid_frame = bare_frame<10>;  // The oldest loan has been copied.
 

@@ -27,19 +27,15 @@ struct envelope {
   return names[static_cast<std::size_t>(kind)];
 }
 
-[[nodiscard]] constexpr std::int64_t cost_of(send_kind kind, const envelope& to, std::size_t size) noexcept {
+[[nodiscard, gnu::always_inline]] inline std::int64_t cost_of(send_kind kind, const peer_link& endpoint,
+                                                              const envelope& to, std::size_t size) noexcept {
   if (kind == send_kind::stream) return static_cast<std::int64_t>(size);
-  return message_cost(size, kind == send_kind::am ? to.header_size : 0);
+  return endpoint.cost_to_send(size, kind == send_kind::am ? to.header_size : 0);
 }
 
 /// Whether UCX can take the header. It does not enforce its limit: it aborts, or corrupts the heap.
 [[nodiscard]] inline bool header_fits(const peer_link& endpoint, const envelope& to) noexcept {
   return to.header_size <= endpoint.worker->max_am_header();
-}
-
-/// The most stream data that may go in one call now. There must be some credit.
-[[nodiscard]] inline std::size_t stream_room(const peer_link& endpoint, const flow& credit) noexcept {
-  return std::min(static_cast<std::size_t>(credit.credit()), endpoint.path().stream_part);
 }
 
 /// A short synchronous tag to a network worker goes by rendezvous all the same, and a card cannot be given
@@ -127,7 +123,10 @@ class send_op final : public basic_op<send_op<Kind>, send_waiter> {
     peer_link& endpoint = *endpoint_;
     endpoint.check_thread();
     flow& credit = endpoint.outgoing(family_of(Kind));
-    if (!credit.open() || !acceptable(endpoint, credit)) [[unlikely]]
+    const std::size_t size = data_.size();
+    const std::int64_t cost = cost_of(Kind, endpoint, to_, size);
+    if (credit.in_use() || !acceptable(endpoint) ||
+        !(Kind == send_kind::stream ? credit.afford_up_to(cost) == cost : credit.affords(cost))) [[unlikely]]
       return false;
     ucp_request_param_t param;
     transfer::prepare(param, this);
@@ -135,12 +134,11 @@ class send_op final : public basic_op<send_op<Kind>, send_waiter> {
       if (!orphans::bury(native)) static_cast<send_op*>(self)->current_waiter()->complete(native, code);
     };
     endpoint.describe_memory(param, data_);
-    const std::size_t size = data_.size();
     const size_range copied =
         family_of(Kind) == family::stream ? endpoint.path().copied_streams : endpoint.path().copied_messages;
     const bool copies = copied.has(Kind == send_kind::am ? size + to_.header_size : size);
+    credit.spend(cost);
     void* returned = copies ? submit_copy(param) : submit(Kind, endpoint, to_, data_, param);
-    credit.spend(cost_of(Kind, to_, size));
     endpoint.count_sent(size);
     if (returned == nullptr) [[likely]]
       return true;
@@ -157,11 +155,9 @@ class send_op final : public basic_op<send_op<Kind>, send_waiter> {
     return submit(Kind, *endpoint_, to_, copy_into_segment(data_, param), param);
   }
 
-  [[nodiscard]] bool acceptable(const peer_link& endpoint, const flow& credit) const noexcept {
+  [[nodiscard]] bool acceptable(const peer_link& endpoint) const noexcept {
     if (is_sent_from_a_copy(Kind, endpoint, data_.size())) return false;
-    if constexpr (Kind == send_kind::stream)
-      return data_.size() - 1 <
-             std::min(static_cast<std::size_t>(credit.credit()), endpoint.path().stream_as_is);
+    if constexpr (Kind == send_kind::stream) return data_.size() - 1 < endpoint.path().stream_as_is;
     return endpoint.takes_as_is(data_.size()) &&
            (Kind != send_kind::am || (to_.tag_or_id <= max_am_id && header_fits(endpoint, to_)));
   }

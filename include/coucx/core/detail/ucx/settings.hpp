@@ -5,6 +5,8 @@
 
 namespace coucx::detail {
 
+inline constexpr std::size_t least_receive_limit = std::size_t{4} << 20;
+
 /// Messages of this size and above go by rendezvous. It lies within one TCP segment, because a
 /// half-received eager message of several segments can be neither completed nor cancelled.
 inline constexpr std::size_t rendezvous_threshold = std::size_t{60} << 10;

@@ -35,8 +35,9 @@ struct transport_context {
   transport_settings settings;
   std::vector<transport_resource> resources;
   hardware needs;
-  std::size_t self_registered = SIZE_MAX;  // See least_self_registered().
-  std::string shm_directory;               // Empty unless workers keep their queues in files.
+  std::size_t self_registered = SIZE_MAX;          // See least_self_registered().
+  std::size_t eager_below = rendezvous_threshold;  // From this size on, every message goes by rendezvous.
+  std::string shm_directory;                       // Empty unless workers keep their queues in files.
 };
 
 }  // namespace coucx::detail

@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "coucx/core/detail/wire/inbound.hpp"
+#include "coucx/core/detail/wire/owned_waiter.hpp"
 
 namespace coucx::detail {
 

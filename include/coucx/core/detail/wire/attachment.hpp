@@ -2,7 +2,7 @@
 
 #include <vector>
 
-#include "coucx/core/detail/wire/credit.hpp"
+#include "coucx/core/detail/wire/flow.hpp"
 #include "coucx/core/detail/wire/inbound.hpp"
 
 namespace coucx::detail {
@@ -16,6 +16,8 @@ class attachment : public list_hook<attachment> {
   virtual void on_teardown() noexcept {}
   /// Sends what it has been holding back.
   virtual void flush() noexcept {}
+  /// Returns all the credit that it owes the peer, which has run short.
+  virtual void hurry_credit() noexcept {}
   /// The flow whose senders a close must wait for, if there is one.
   virtual flow* outgoing() noexcept { return nullptr; }
   /// Whether the peer has yet to take something that was sent.

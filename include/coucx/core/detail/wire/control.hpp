@@ -36,12 +36,15 @@ enum class atomic_kind : std::uint8_t { add, bit_and, bit_or, bit_xor, swap, com
 struct hello_frame {
   std::uint8_t kind = 0;
   feature features = feature::all;
-  padding<6> unused{};
+  std::uint8_t returns_tag_credit = 0;  // Not if it cannot tell who has sent a tag.
+  padding<5> unused{};
   std::uint64_t ordinal = 0;  // See pairing_table.
-  std::uint64_t tag_credit = 0;
-  std::uint64_t credit = 0;  // For streams, and again for active messages.
+  std::uint64_t receive_limit = 0;
+  std::uint64_t grant = 0;        // For tags, and again for streams and for active messages.
+  std::uint64_t eager_below = 0;  // Its messages of this size and above go by rendezvous.
 };
 
+/// Returns the credit for what has been read.
 struct credit_frame {
   std::uint8_t kind = 1;
   family which = family::tag;
@@ -134,9 +137,12 @@ struct region_frame {
   std::uint64_t key = 0;
 };
 
-using control_frame =
-    std::variant<hello_frame, credit_frame, close_frame, closed_frame, reset_frame, put_frame, get_frame,
-                 atomic_frame, ping_frame, answer_frame, header_frame, watch_frame, region_frame>;
+/// The sender has used up its send_budget, and asks for all the credit that it is owed.
+using shortage_frame = bare_frame<13>;
+
+using control_frame = std::variant<hello_frame, credit_frame, close_frame, closed_frame, reset_frame,
+                                   put_frame, get_frame, atomic_frame, ping_frame, answer_frame, header_frame,
+                                   watch_frame, region_frame, shortage_frame>;
 
 /// Gives nothing unless the header is well-formed for a payload of that size.
 [[nodiscard]] std::optional<control_frame> parse_control(const_buffer header,

@@ -6,6 +6,7 @@
 #include "coucx/base/detail/recycler.hpp"
 #include "coucx/core/detail/wire/control.hpp"
 #include "coucx/core/detail/wire/credit.hpp"
+#include "coucx/core/detail/wire/requester.hpp"
 
 namespace coucx::detail {
 
@@ -64,7 +65,9 @@ class inbound final : public counted, public list_hook<inbound> {
   }
 
   /// What it is charged while it is unread.
-  [[nodiscard]] std::int64_t cost() const noexcept { return message_cost(size, header_size_); }
+  [[nodiscard]] std::int64_t cost(const std::size_t& eager_below = rendezvous_threshold) const noexcept {
+    return message_cost(size, header_size_, eager_below);
+  }
 
   /// Starts bringing an announced payload into storage of its own, and posts `then` when that ends.
   void fetch(requester& from, job& then) noexcept;

@@ -8,6 +8,7 @@
 #include "coucx/core/detail/wire/sending_link.hpp"
 #include "coucx/core/detail/wire/stream_inbox.hpp"
 #include "coucx/core/detail/wire/tag_inbox.hpp"
+#include "coucx/core/detail/wire/window.hpp"
 
 namespace coucx::detail {
 
@@ -48,12 +49,10 @@ class peer_link : public sending_link {
   /// Counts a tagged message that a receive has matched, and returns the sender's credit for it.
   [[gnu::always_inline]] void tag_taken(std::size_t size) noexcept {
     count_received(size);
-    consumed(family::tag, message_cost(size));
+    consumed(family::tag, message_cost(size, 0, peer_eager_below_));
   }
-  /// The most unread data of one family. A coucx peer stays well below it.
-  [[nodiscard]] std::int64_t cap() const noexcept {
-    return static_cast<std::int64_t>(context->options.receive_limit / 2);
-  }
+  /// The most unread data of one family. A coucx peer stays below it.
+  [[nodiscard]] std::int64_t cap() const noexcept { return cap_; }
 
   /// Takes the next piece of stream data from UCX, if there is one, and queues it unless `use` returns true.
   template <std::predicate<const_buffer> Use>
@@ -80,7 +79,7 @@ class peer_link : public sending_link {
   }
   [[gnu::always_inline]] void am_taken(const inbound& message) noexcept final {
     count_received(message.size);
-    consumed(family::am, message.cost());
+    consumed(family::am, message.cost(peer_eager_below_));
     if (deaf_) [[unlikely]]
       on_late_read();
   }
@@ -97,7 +96,7 @@ class peer_link : public sending_link {
  protected:
   peer_link(polled_worker& parent, bool coucx_peer);
 
-  /// Takes every well-formed frame but credit and headers. It runs inside UCX's handler.
+  /// Takes every well-formed frame but those about credit, and headers. It runs inside UCX's handler.
   virtual void on_control(const control_frame& frame, const_buffer payload) noexcept = 0;
   /// A message was read after the end.
   virtual void on_late_read() noexcept = 0;
@@ -114,6 +113,7 @@ class peer_link : public sending_link {
   void list_receivers(std::vector<std::string_view>& names) const;
 
   std::uint32_t open_fences_ = 0;
+  std::size_t peer_eager_below_ = rendezvous_threshold;
 
  private:
   [[nodiscard]] window& incoming(family which) noexcept { return windows_[static_cast<std::size_t>(which)]; }
@@ -128,17 +128,20 @@ class peer_link : public sending_link {
     fail(errc::overflow);
   }
   [[gnu::always_inline]] void enqueue(am_queue& into, ref<inbound> message) noexcept {
-    charge(message->id <= max_am_id ? incoming(family::am) : unopened_channels_, message->cost());
+    charge(message->id <= max_am_id ? incoming(family::am) : unopened_channels_,
+           message->cost(peer_eager_below_));
     into.push(std::move(message));
   }
   void run_out_of_memory() noexcept final;
   am_queue& add_queue(am_id id);
   void queue_stream_piece(const const_buffer& piece) noexcept;
   void return_credit(family which, std::uint64_t credit) noexcept;
+  void hurry_credit() noexcept;
   ucs_status_t receive_reserved(arrival message);
   void receive_control(const_buffer header, const_buffer payload) noexcept;
 
   bool deaf_ = false;
+  const std::int64_t cap_;
   std::array<window, family_count> windows_;
   window unopened_channels_;
   early_headers early_headers_;

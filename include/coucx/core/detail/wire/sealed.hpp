@@ -11,7 +11,7 @@ namespace coucx::detail {
 static_assert(std::endian::native == std::endian::little, "the wire format is little-endian");
 
 /// Covers the handshake, addresses, memory descriptors and control messages.
-inline constexpr std::uint16_t protocol_version = 3;
+inline constexpr std::uint16_t protocol_version = 4;
 
 /// What a sealed value is. On the wire the four letters read "cxHS", "cxAD" and "cxMD".
 enum class magic : std::uint32_t { handshake = 0x53487863, address = 0x44417863, memory = 0x444d7863 };

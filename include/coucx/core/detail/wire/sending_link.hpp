@@ -3,6 +3,7 @@
 #include <array>
 #include <memory>
 
+#include "coucx/core/detail/wire/flow.hpp"
 #include "coucx/core/detail/wire/owned_send.hpp"
 #include "coucx/core/detail/wire/path.hpp"
 #include "coucx/core/detail/wire/polled_worker.hpp"
@@ -37,6 +38,10 @@ class sending_link : public am_origin {
     return speaks_coucx ? max_user_header : worker->max_am_header();
   }
   [[nodiscard]] flow& outgoing(family which) noexcept { return flows_[static_cast<std::size_t>(which)]; }
+
+  [[nodiscard]] std::int64_t cost_to_send(std::size_t size, std::size_t header = 0) const noexcept {
+    return message_cost(size, header, ucp->eager_below);
+  }
 
   [[nodiscard]] const endpoint_counters& counters() const noexcept { return counters_; }
   void count_sent(std::size_t size) noexcept {
@@ -76,6 +81,7 @@ class sending_link : public am_origin {
   [[nodiscard]] std::uint32_t post_header(am_id id, const_buffer header) noexcept;
 
   polled_worker* const worker;
+  send_budget budget{ask_for_credit_};
   const bool speaks_coucx;
 
  protected:
@@ -86,9 +92,12 @@ class sending_link : public am_origin {
   std::uint32_t am_flags_ = UCP_AM_SEND_FLAG_REPLY;
   bool frames_tags_ = false;
   detail::path path_;
-  std::array<flow, family_count> flows_;
+  std::array<flow, family_count> flows_{{{budget, false}, {budget, false}, {budget, false}, {budget, false}}};
 
  private:
+  void ask_for_credit();
+
+  member_job<sending_link, &sending_link::ask_for_credit> ask_for_credit_{*this};
   feature features_ = feature::all;
   std::uint32_t headers_posted_ = 0;
   endpoint_counters counters_;
