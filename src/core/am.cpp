@@ -7,7 +7,8 @@ task<> am_message::fetch(mutable_buffer into) { co_await fetch(std::span(&into, 
 task<> am_message::fetch(std::span<const mutable_buffer> pieces) {
   constexpr std::string_view name = "am_message::fetch";
   co_await checkpoint();
-  if (!message_ || message_->now == detail::inbound::stage::gone) detail::raise(errc::invalid_handle, name);
+  if (!message_ || (!has_payload() && message_->now != detail::inbound::stage::announced))
+    detail::raise(errc::invalid_handle, name);
   // UCX aborts on a rendezvous buffer that is too short.
   if (detail::total_size(pieces) < size()) detail::raise(errc::truncated, name, peer_name());
   const auto message = message_;
@@ -23,12 +24,9 @@ task<> am_message::fetch(std::span<const mutable_buffer> pieces) {
   if (list.mixes_memory_types()) detail::raise(errc::invalid_argument, name);
   const mutable_buffer whole = pieces.size() == 1 ? pieces[0] : mutable_buffer();
   const auto submit = [&](ucp_request_param_t& param) {
-    param.cb.recv_am = detail::transfer::on_fetched;
-    ucp_worker_h worker = static_cast<detail::polled_worker&>(*message->worker_pin).native();
     if (pieces.size() != 1) list.describe(param);
     void* start = pieces.size() == 1 ? whole.data() : list.data();
-    return ucp_am_recv_data_nbx(worker, message->take_descriptor(), start,
-                                pieces.size() == 1 ? whole.size() : list.count(), &param);
+    return message->receive_into(start, pieces.size() == 1 ? whole.size() : list.count(), param);
   };
   co_await detail::ucp_call(origin.get(), name, whole, submit);
 }

@@ -126,6 +126,22 @@ TRANSPORT_TEST(tags, a_synchronous_send_waits_for_the_receive) {
   co_await sender.join();
 }
 
+TRANSPORT_TEST(tags, a_synchronous_send_waits_among_many_unread_tags) {
+  auto [a, b] = co_await connected();
+  const bytes filler(2 * kib);
+  task_group sender;
+  for (int i = 0; i < 200; ++i) {
+    if (i == 100) sender.spawn(a.tag_send_sync(filler, 1));
+    co_await a.tag_send(filler, 1);
+  }
+  co_await when_all(a.am_send(1, {}, {}), b.am_recv(1));
+  for (int i = 0; i < 100; ++i) co_await b.tag_recv_message(1);
+  co_await sleep_for(20ms);
+  EXPECT_FALSE(sender.empty());
+  co_await b.tag_recv_message(1);
+  co_await sender.join();
+}
+
 TRANSPORT_TEST(tags, an_empty_synchronous_send_waits_too) {
   auto [a, b] = co_await connected();
   task_group sender;
@@ -164,7 +180,12 @@ struct tag_model {
 
 task<> receive_number(endpoint& peer, tag_model::entry receive, std::map<int, int>& message_of) {
   int number = -1;
-  co_await peer.tag_recv(bytes_of(number), receive.tag, receive.mask);
+  if (receive.number % 50 == 0) {
+    const auto got = co_await peer.tag_recv_message(receive.tag, receive.mask);
+    number = value_from<int>(got.data);
+  } else {
+    co_await peer.tag_recv(bytes_of(number), receive.tag, receive.mask);
+  }
   message_of[receive.number] = number;
 }
 
@@ -176,9 +197,11 @@ TRANSPORT_TEST(tags, random_sends_masked_receives_and_cancellations_match_a_mode
   tag_model model;
   std::map<int, int> message_of;
   std::map<int, task_group> receivers;
-  for (int number = 0; number < (over_rdma() ? 200 : 2000); ++number) {
+  for (int number = 0; number < (over_rdma() ? 200 : 6000); ++number) {
     const tag_t tag = (random() % 4) | (random() % 2 == 0 ? top : 0);
-    if (const auto choice = random() % 11; choice < 5) {
+    // At times receives pile up, and at times messages do, so that matching moves between UCX and us.
+    constexpr std::array<unsigned, 6> sends_in_eleven{5, 5, 1, 9, 9, 1};
+    if (const auto choice = random() % 11; choice < sends_in_eleven.at(number / 1000)) {
       model.add({number, tag}, true);
       co_await a.tag_send(bytes_of(number), tag);
       co_await when_all(a.am_send(1, {}, {}), b.am_recv(1));  // The tag has arrived before this.

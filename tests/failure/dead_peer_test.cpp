@@ -276,9 +276,64 @@ TRANSPORT_TEST(dead_peers, a_stopped_sender_cannot_write_to_a_buffer_that_was_ha
     EXPECT_FAILS(errc::timed_out, with_timeout(20ms, std::move(receive)));
     room.revoke();
     child.signal(SIGCONT);
-    co_await sleep_for(200ms);
-    EXPECT_EQ(peer.error(), own_worker ? errc::aborted : std::error_code());
+    if (own_worker && over_shm()) {
+      co_await sleep_for(200ms);
+      EXPECT_EQ(peer.error(), errc::aborted);
+      continue;
+    }
+    auto again = own_worker ? peer.tag_recv_message(1) : shared.tag_recv_message(1);
+    const auto got = co_await again;
+    EXPECT_TRUE(same(got.data, pattern(64 * mib)));
   }
+}
+
+ROLE(send_two_and_close) {
+  const bytes first = pattern(argument, 1);
+  co_await when_all(peer.tag_send(first, 1), peer.tag_send("second"sv, 1));
+  co_await peer.close();
+}
+
+TCP_TEST(dead_peers, a_receive_that_gives_up_on_a_paused_sender_leaves_the_message_for_the_next) {
+  const context brisk(config_for("tcp"), {.cancel_grace = 0s});
+  worker shared(loop, brisk);
+  for (const bool own_worker : {true, false}) {
+    door = own_worker ? acceptor(loop, brisk, "127.0.0.1", 0) : acceptor(shared, "127.0.0.1", 0);
+    auto child = start("send_two_and_close", 48 * mib);
+    auto peer = co_await door.accept();
+    bytes room(48 * mib);
+    const std::array<mutable_buffer, 2> halves{std::span(room).first(7), std::span(room).subspan(7)};
+    const auto receive = [&] { return own_worker ? peer.tag_recv(halves, 1) : shared.tag_recv(halves, 1); };
+    {
+      task_group first;
+      first.spawn(receive());
+      const bytes start_of_it = pattern(8, 1);
+      while (!same(std::span(room).first(8), start_of_it)) co_await yield();
+      child.stop();
+    }  // Destroyed in mid-await, with some of the bytes.
+    std::ranges::fill(room, std::byte());
+    EXPECT_FAILS(errc::timed_out, with_timeout(20ms, receive()));
+    child.signal(SIGCONT);
+    co_await receive();
+    EXPECT_TRUE(same(room, pattern(room.size(), 1)));
+    const tag_info second = co_await receive();
+    EXPECT_EQ(second.size, 6U);
+    const int code = co_await child.wait();
+    EXPECT_EQ(code, 0);
+  }
+}
+
+TRANSPORT_TEST(dead_peers, a_receive_for_anyone_passes_over_a_dead_senders_large_tag) {
+  worker shared(loop, ucx);
+  door = acceptor(shared, "127.0.0.1", 0);
+  const auto child = start("send_tags", mib);
+  auto peer = co_await door.accept();
+  co_await shared.tag_probe(1);
+  child.signal(SIGKILL);
+  co_await peer.closed();
+  auto [a, b] = co_await when_all(connect(loop, ucx, "127.0.0.1", door.port()), door.accept());
+  bytes room(mib);
+  const auto [none, got] = co_await when_all(a.tag_send("alive"sv, 1), shared.tag_recv(room, 1));
+  EXPECT_EQ(got.size, 5U);
 }
 
 TRANSPORT_TEST(dead_peers, a_shared_worker_outlives_a_sender_that_dies_in_mid_transfer) {

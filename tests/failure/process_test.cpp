@@ -162,6 +162,22 @@ TRANSPORT_TEST(processes, floods_of_everything_at_once_stay_within_the_limit_and
   }
 }
 
+TRANSPORT_TEST(processes, a_flood_of_tags_to_a_shared_worker_waits_and_goes_with_its_endpoint) {
+  worker shared(loop, ucx);
+  acceptor entrance(shared, "127.0.0.1", 0);
+  auto [a, b] = co_await when_all(connect(loop, ucx, "127.0.0.1", entrance.port()), entrance.accept());
+  task_group floods;
+  floods.spawn(error_of(flood(a, 0, 32 * kib)));
+  co_await until_stalled(a);
+  EXPECT_LE(a.counters().bytes_sent, ucx.options().receive_limit / 4);
+  for (std::size_t read = 0; read < (over_rdma() ? 16 : 100) * mib; read += 32 * kib)
+    co_await shared.tag_recv_message(1);
+  co_await shared.tag_probe(1);
+  b = {};
+  EXPECT_FALSE(shared.try_tag_probe(1));
+  co_await floods.join();
+}
+
 ROLE(cycle) {
   for (std::uint64_t i = 0; i < argument; ++i) {
     std::uint16_t port = 0;
@@ -315,9 +331,22 @@ task<> fill_shared_memory(event_loop& loop, context& ucx) {
   const auto [code, text] = thrown_by([&] { worker(loop, ucx); });
   EXPECT_EQ(code, errc::no_resources);
   EXPECT_NE(text.find("/dev/shm"), std::string::npos) << text;
-  // Unread messages need more queue buffers, which UCX cannot get.
-  EXPECT_FAILS(errc::peer_lost, flood(a, 0, 4 * kib));
-  EXPECT_EQ(b.error(), errc::no_resources);
+  // Unread messages move to the heap.
+  channel out(a);
+  channel in(b);
+  task_group sends;
+  for (std::size_t family = 0; family < 4; ++family)
+    sends.spawn(error_of(flood(a, family, 4 * kib * (1 + family))));
+  sends.spawn(error_of(flood_channel(out, 4 * kib)));
+  co_await until_stalled(a);
+  EXPECT_GT(a.counters().bytes_sent, 20 * mib);
+  for (int i = 0; i < 200; ++i) co_await when_all(b.tag_recv_message(1), b.am_recv(1), in.recv());
+  // The announcements of large ones cannot, and need more queue buffers than UCX can get.
+  const bytes large(mib);
+  for (int i = 0; i < 60; ++i) sends.spawn(error_of(b.am_send(2, {}, large)));
+  const std::error_code end = co_await a.closed();
+  EXPECT_EQ(end, errc::no_resources);
+  co_await sends.join();
 }
 
 const bool added = add_program("small_dev_shm", [](std::string_view /*transport*/, std::uint16_t /*port*/) {

@@ -239,7 +239,7 @@ class endpoint : public tag_receiver<endpoint> {
   [[nodiscard]] const address& peer_address() const { return state().peer_address; }
   /// The transports in use, such as "posix/memory" or "tcp/eth0". The first carries the messages.
   [[nodiscard]] const std::vector<std::string>& transports() const { return state().path().transports; }
-  /// Traffic so far. Tags received through a worker with many peers are not included.
+  /// Traffic so far. On a worker with many peers, it leaves out tags from a plain peer or under shared fate.
   [[nodiscard]] endpoint_counters counters() const;
   /// UCX's description of the lanes and protocols.
   [[nodiscard]] std::string to_string() const;

@@ -32,7 +32,7 @@ void connection::open(ucp_ep_params_t& params) {
   native_ = created;
   poller_ = worker;
   if (peer_address.profile().has(worker_profile::one_peer)) am_flags_ = 0;  // It knows who is sending.
-  frames_tags_ = peer_address.profile().has(worker_profile::network);
+  frames_tags_ = speaks_coucx && am_flags_ != 0 && !context->options.shared_fate;
   restrict_features(peer_address.profile().features);
   learn_path();
   worker->add(*this);
@@ -61,7 +61,7 @@ void connection::greet() noexcept {
   if (!speaks_coucx || stage_ != life_stage::created) return;
   stage_ = life_stage::greeting;
   const hello_frame hello{.features = context->options.features,
-                          .returns_tag_credit = worker->role != worker_role::many_peers,
+                          .returns_tag_credit = worker->one_peer() || worker->gets_framed_tags(),
                           .ordinal = ordinal,
                           .receive_limit = context->options.receive_limit,
                           .grant = opening_grant(),
@@ -108,6 +108,7 @@ void connection::on_control(const control_frame& frame, const_buffer payload) no
       [&](const hello_frame& hello) { on_hello(hello); },
       [](const credit_frame&) {},
       [](const shortage_frame&) {},
+      [](const sync_frame&) {},
       [](const header_frame&) {},
       [&](const close_frame&) { end(errc::closed, true); },
       [&](const closed_frame&) { fail(stage_ == life_stage::closing ? errc::closed : errc::malformed); },

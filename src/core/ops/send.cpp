@@ -1,6 +1,7 @@
 #include "coucx/core/detail/ops/send.hpp"
 
 #include "coucx/core/detail/ops/outgoing_payload.hpp"
+#include "coucx/core/detail/ucx/datatype.hpp"
 
 namespace coucx::detail {
 namespace {
@@ -48,13 +49,6 @@ task<status> send_in_parts(peer_link& endpoint, std::span<const const_buffer> pi
   co_return {};
 }
 
-/// A card cannot read a list. If we stalled in the middle of one, a worker that does not know whose tag it is
-/// receiving could get its buffer back only by stopping.
-bool must_be_in_one_piece(send_kind kind, const peer_link& endpoint, std::size_t size) noexcept {
-  return family_of(kind) == family::tag && endpoint.path().one_sided && endpoint.peer_shares_tags() &&
-         size >= rendezvous_threshold;
-}
-
 /// The datatype of one const_buffer that UCX copies into its segment.
 ucp_datatype_t copied_buffer() noexcept {
   static const ucp_datatype_t shared = [] {
@@ -76,13 +70,6 @@ ucp_datatype_t copied_buffer() noexcept {
 
 }  // namespace
 
-ucp_datatype_t make_datatype(ucp_generic_dt_ops_t calls) noexcept {
-  calls.finish = [](void* /*state*/) {};
-  ucp_datatype_t made = 0;
-  ucp_dt_create_generic(&calls, nullptr, &made);
-  return made;
-}
-
 const_buffer copy_into_segment(const const_buffer& bytes, ucp_request_param_t& param) noexcept {
   if (!bytes.ordinary() || !cpu_may_touch(bytes)) return bytes;
   param.op_attr_mask |= UCP_OP_ATTR_FIELD_DATATYPE;
@@ -102,8 +89,8 @@ ucs_status_ptr_t submit_tag_frame(const peer_link& endpoint, const tag_t& tag, b
       data = copy_into_segment(nothing, param).data();
       count = 1;
     }
-  } else if (count < rendezvous_threshold && count + sizeof(tag) >= rendezvous_threshold) {
-    param.flags |= UCP_AM_SEND_FLAG_EAGER;  // UCX would count the tag towards the threshold.
+  } else {
+    param.flags |= eager_flag_for(count, sizeof(tag));
   }
   return ucp_am_send_nbx(endpoint.native(), tag_am_id, &tag, sizeof(tag), data, count, &param);
 }
@@ -128,8 +115,7 @@ task<status> send_pieces(send_kind kind, peer_link& endpoint, const envelope& to
   }
 
   outgoing_payload payload;
-  const bool copies = is_sent_from_a_copy(kind, endpoint, size) ||
-                      (pieces.size() != 1 && must_be_in_one_piece(kind, endpoint, size));
+  const bool copies = is_sent_from_a_copy(kind, endpoint, size);
   if (const status prepared = payload.prepare(endpoint, pieces, to.header_size, copies); prepared.failed())
     co_return prepared;
   endpoint.count_sent(size);

@@ -1,7 +1,5 @@
 #include "coucx/core/detail/ops/tag_recv.hpp"
 
-#include "core/ops/detachable_receive.hpp"
-
 namespace coucx::detail {
 namespace {
 
@@ -19,7 +17,8 @@ status tag_query::obstacle() const noexcept {
 }
 
 std::optional<tag_info> tag_query::find() const noexcept {
-  if (framed()) return link->tags.find(tag, mask);
+  if (worker->role == worker_role::many_peers && worker->gets_framed_tags()) worker->native_tags.collect();
+  if (const auto queued = inbox().find(tag, mask); queued || is_links()) return queued;
   ucp_tag_recv_info_t found;
   if (ucp_tag_probe_nb(worker->native(), tag, mask, 0, &found) == nullptr) return std::nullopt;
   return tag_info{found.length, found.sender_tag};
@@ -27,30 +26,47 @@ std::optional<tag_info> tag_query::find() const noexcept {
 
 void tag_recv_waiter::post() {
   if (!has_owner()) return;
-  if (pieces_.size() != 1) list_ = std::make_unique<iov_list>(pieces_);
+  const bool receives = wish == purpose::receive;
+  if (receives && pieces.size() != 1) list_ = std::make_unique<iov_list>(pieces);
+  if (pieces.size() == 1) pin_memory(pieces[0]);
+  tag = query_.tag;
+  mask = query_.mask;
+  capacity = receives ? total_size(pieces) : owner_->context->options.max_message_size;
+  tag_inbox& inbox = query_.inbox();
+  if (receives && hand_ != nullptr) {
+    claimed = std::move(*hand_);
+    inbox.serve_claim(*this);
+    return;
+  }
   const status obstacle = list_ && list_->mixes_memory_types() ? errc::invalid_argument : query_.obstacle();
   if (obstacle.failed()) {
     status_ = obstacle;
-  } else if (query_.framed()) {
-    tag = query_.tag;
-    mask = query_.mask;
-    capacity = total_size(pieces_);
-    query_.link->tags.post(*this);
-    if (pending() && !list_ && native_ == nullptr) pin_memory(pieces_[0]);
-  } else if (needs_detachable(*query_.worker, pieces_)) {
-    delegate(receive_detachably(query_, pieces_, info_));
-  } else {
-    ucp_request_param_t param;
-    prepare(param, this);
-    const auto [start, count] = describe_room(param);
-    const auto callback = [](void* native, ucs_status_t code, const ucp_tag_recv_info_t* found,
-                             void* self) noexcept {
-      static_cast<tag_recv_waiter*>(self)->on_received(native, code, *found);
-    };
-    launched(post_tag_recv(query_, start, count, param, callback));
-    // A halted worker yields what had wholly arrived. The rest never will.
-    if (pending() && !owner_->polled()) abandon(owner_->state());
+    return;
   }
+  native_tags& natives = query_.worker->native_tags;
+  const bool suits_ucx = receives && natives.takes_receives();
+  if (!suits_ucx && !query_.is_links()) natives.collect();
+  if (!inbox.try_serve(*this)) suits_ucx ? post_to_ucx() : inbox.enlist(*this);
+  natives.review();
+}
+
+void tag_recv_waiter::post_to_ucx() noexcept {
+  ucp_request_param_t param;
+  prepare(param, this);
+  const auto [start, count] = describe_room(param);
+  const auto callback = [](void* native, ucs_status_t code, const ucp_tag_recv_info_t* received,
+                           void* self) noexcept {
+    static_cast<tag_recv_waiter*>(self)->on_received(native, code, *received);
+  };
+  await_ucx(post_tag_recv(query_, start, count, param, callback));
+  // A halted worker yields what had wholly arrived. The rest never will.
+  if (pending() && !owner_->polled()) abandon(owner_->state());
+}
+
+void tag_recv_waiter::await_ucx(ucs_status_ptr_t returned) noexcept {
+  launched(returned);
+  waits_in_ucx_ = pending();
+  if (waits_in_ucx_) query_.worker->native_tags.note_posted(1);
 }
 
 std::pair<void*, std::size_t> tag_recv_waiter::describe_room(ucp_request_param_t& param) noexcept {
@@ -58,44 +74,51 @@ std::pair<void*, std::size_t> tag_recv_waiter::describe_room(ucp_request_param_t
     list_->describe(param);
     return {list_->data(), list_->count()};
   }
-  use_memory(param, pieces_[0]);
-  return {pieces_[0].data(), pieces_[0].size()};
+  use_memory(param, pieces[0]);
+  return {pieces[0].data(), pieces[0].size()};
 }
 
-void tag_recv_waiter::take_payload(tag_info found, const std::byte* payload) noexcept {
-  info_ = found;
-  finish(scatter(*owner_->context, {payload, found.size}, pieces_));
+void tag_recv_waiter::end(status outcome) noexcept {
+  if (wish == purpose::claim) *hand_ = std::move(claimed);
+  finish(outcome);
 }
 
-void tag_recv_waiter::fetch_payload(tag_info found, void* rendezvous) noexcept {
-  info_ = found;
+void tag_recv_waiter::fetch_directly(inbound& announced, requester& from) noexcept {
+  owner_ = &from;
   ucp_request_param_t param;
   prepare(param);
-  param.cb.recv_am = on_fetched;
   const auto [start, count] = describe_room(param);
-  void* returned = ucp_am_recv_data_nbx(query_.worker->native(), rendezvous, start, count, &param);
-  if (pending()) track(*owner_, returned);  // Otherwise UCX has called back already.
+  void* returned = announced.receive_into(start, count, param);
+  if (pending()) track(from, returned);  // Otherwise UCX has called back already.
+  if (pending() && !from.polled()) abandon(from.state());
 }
 
 void tag_recv_waiter::cancel_unmatched() noexcept {
-  unpost();
-  unposting_ = native_ != nullptr && !query_.framed();
+  unposting_ = waits_in_ucx_;
   if (unposting_) ucp_request_cancel(query_.worker->native(), native_);
 }
 
-[[gnu::flatten, gnu::noinline]] void tag_recv_waiter::on_received(void* native, ucs_status_t code,
-                                                                  const ucp_tag_recv_info_t& found) noexcept {
-  note_received(*query_.worker, code, found, info_);
+[[gnu::flatten, gnu::noinline]] void tag_recv_waiter::on_received(
+    void* native, ucs_status_t code, const ucp_tag_recv_info_t& received) noexcept {
   if (code == UCS_ERR_CANCELED && unposting_) [[unlikely]] {
     abandon(errc::cancelled);
-  } else {
-    complete(native, code);
+    return;
   }
+  if (code == UCS_OK || code == UCS_ERR_MESSAGE_TRUNCATED) [[likely]] {
+    found = {received.length, received.sender_tag};
+    query_.worker->native_tags.note_taken();
+    if (peer_link* sender = query_.worker->links().sole()) sender->tag_taken(found.size);
+  }
+  complete(native, code);
 }
 
 void tag_recv_waiter::cancel() noexcept {
+  if (native_ == nullptr) {
+    give_up();
+    return;
+  }
   cancel_unmatched();
-  if (pending()) request::cancel();
+  if (pending()) start_grace();
 }
 
 bool tag_recv_op::settle(void* returned) noexcept {
@@ -135,24 +158,31 @@ std::optional<tag_info> try_tag_probe(const tag_query& query) {
 
 task<tag_info> tag_probe(tag_query query) {
   const ref matcher(query.matcher());
-  co_await checkpoint();
   for (;;) {
-    if (const auto found = try_tag_probe(query)) co_return *found;
-    wait_list& news = query.framed() ? query.link->tags.arrived : query.worker->progressed;
-    co_await news.wait("tag_probe");
+    co_await wait_as<tag_recv_waiter>(query, std::span<const mutable_buffer>(),
+                                      posted_receive::purpose::probe, nullptr);
+    if (const auto found = query.find()) co_return *found;  // Otherwise a receive has taken it since.
   }
 }
 
 task<tag_message> tag_recv_message(tag_query query) {
+  using purpose = posted_receive::purpose;
   const ref matcher(query.matcher());
-  // Nothing may suspend between the probe and the receive, or another receive could take the message.
-  const tag_info found = co_await tag_probe(query);
-  if (found.size > matcher->context->options.max_message_size)
-    fail(query, errc::message_too_large, "tag_recv");
+  claimed_tag claimed;
+  const tag_info found =
+      co_await wait_as<tag_recv_waiter>(query, std::span<const mutable_buffer>(), purpose::claim, &claimed);
   tag_message message;
-  message.data.resize(found.size);
   message.tag = found.tag;
-  co_await tag_recv_op(query, message.data);
+  message.data.reserve(found.size);
+  // Touching new pages is slow enough to hold the loop up.
+  constexpr std::size_t slice = 512 << 10;
+  while (found.size - message.data.size() > slice) {
+    message.data.resize(message.data.size() + slice);
+    co_await yield();
+  }
+  message.data.resize(found.size);
+  const mutable_buffer room(message.data);
+  co_await wait_as<tag_recv_waiter>(query, std::span(&room, 1), purpose::receive, &claimed);
   co_return message;
 }
 

@@ -48,7 +48,7 @@ std::string joined(const std::set<std::string>& names) {
 }
 
 void tune_shared_memory(config& settings, bool handles_failure) {
-  const auto set = [&](const std::string& option, const char* value) {
+  const auto set = [&](const std::string& option, const std::string& value) {
     if (!chosen_for_shm(settings, option)) settings.modify("MM_" + option, value);
   };
   // With this off, UCX keeps endpoints that handle failure away from shared memory. That is right for a
@@ -56,11 +56,13 @@ void tune_shared_memory(config& settings, bool handles_failure) {
   if (handles_failure) set("ERROR_HANDLING", "y");
   // UCX would fall back to private memory for its queues, and then crash.
   set("ALLOC", "md");
-  set("FIFO_SIZE", "64");
+  constexpr int fifo_size = 64;
+  set("FIFO_SIZE", std::to_string(fifo_size));
   // A message of 1 KiB fits, and an odd number of cache lines spreads the elements over the cache.
   set("FIFO_ELEM_SIZE", "1088");
-  // Just enough for the queue's buffers to come from one allocation.
-  set("RX_BUFS_GROW", "72");
+  // All the buffers that a connection needs come from one allocation, so a /dev/shm that fills up later
+  // cannot harm it.
+  set("RX_BUFS_GROW", std::to_string(fifo_size + most_kept_in_shm + most_in_one_poll + 2));
 }
 
 // We watch coucx peers ourselves. Over RDMA, UCX's way takes a stopped peer for dead.

@@ -11,7 +11,7 @@ namespace {
   if (sender != nullptr) {
     sender->or_fail([&] { verdict = sender->receive(message); });
   } else if (worker.role != worker_role::network && !worker.links().used_up()) {
-    worker.or_fail([&] { verdict = worker.inbox.receive(worker.native(), message); });
+    worker.or_fail([&] { verdict = worker.inbox.receive(worker.descriptors, message); });
   }
   return verdict;
 }
@@ -25,7 +25,7 @@ namespace {
                         {header, header_size},
                         data,
                         size,
-                        has(UCP_AM_RECV_ATTR_FLAG_DATA),
+                        has(UCP_AM_RECV_ATTR_FLAG_DATA) && worker->descriptors.have_room_for(size),
                         has(UCP_AM_RECV_ATTR_FLAG_RNDV),
                         has(UCP_AM_RECV_ATTR_FIELD_REPLY_EP) ? param->reply_ep : nullptr};
   peer_link* sender = worker->links().find(message.reply_to);

@@ -1,5 +1,7 @@
 #include "coucx/core/detail/wire/inbound.hpp"
 
+#include "coucx/core/detail/wire/control.hpp"
+
 namespace coucx::detail {
 
 class inbound::fetcher final : public transfer, public recycled {
@@ -22,7 +24,14 @@ class inbound::fetcher final : public transfer, public recycled {
 
 [[gnu::noinline]] void inbound::release_descriptor() noexcept {
   if (origin_.inherited()) return;
-  ucp_am_data_release(worker_, descriptor_);
+  if (id == native_tag_id) {
+    const ucp_request_param_t param{};
+    forget_request(
+        ucp_tag_msg_recv_nbx(home_.worker, this, 0, static_cast<ucp_tag_message_h>(descriptor_), &param));
+  } else {
+    ucp_am_data_release(home_.worker, descriptor_);
+  }
+  --home_.count;
   if (now == stage::announced && worker_pin) worker_pin->touch();  // The sender is being told.
 }
 
@@ -45,15 +54,12 @@ void inbound::fetch(requester& from, job& then) noexcept {
     from.loop->post(then);
     return;
   }
-  now = stage::fetching;
   ucp_request_param_t param;
   fetcher_->prepare(param);
-  param.cb.recv_am = transfer::on_fetched;
   param.op_attr_mask |= UCP_OP_ATTR_FIELD_MEMORY_TYPE;
   param.memory_type = UCS_MEMORY_TYPE_HOST;
   fetcher_->use_memory(param, storage_.bytes());
-  void* returned =
-      ucp_am_recv_data_nbx(worker_, std::exchange(descriptor_, nullptr), storage_.data(), size, &param);
+  void* returned = receive_into(storage_.data(), size, param);
   if (fetcher_ != nullptr) fetcher_->track(from, returned);  // Otherwise UCX has called back already.
 }
 
@@ -67,8 +73,21 @@ void inbound::assign(block storage, std::size_t length) noexcept {
   size = length;
 }
 
+ucs_status_ptr_t inbound::receive_into(void* start, std::size_t count, ucp_request_param_t& param) noexcept {
+  now = stage::fetching;
+  if (id != native_tag_id) {
+    param.cb.recv_am = transfer::on_fetched;
+    return ucp_am_recv_data_nbx(home_.worker, take_descriptor(), start, count, &param);
+  }
+  param.cb.recv = [](void* native, ucs_status_t code, const ucp_tag_recv_info_t* /*found*/, void* self) {
+    transfer::on_sent(native, code, self);
+  };
+  return ucp_tag_msg_recv_nbx(home_.worker, start, count, static_cast<ucp_tag_message_h>(take_descriptor()),
+                              &param);
+}
+
 void* inbound::take_descriptor() noexcept {
-  now = stage::gone;
+  if (descriptor_ != nullptr) --home_.count;
   return std::exchange(descriptor_, nullptr);
 }
 

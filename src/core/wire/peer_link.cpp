@@ -17,6 +17,14 @@ void peer_link::receive(ref<inbound> message) {
     void* data = const_cast<std::byte*>(message->data);
     receive_reserved(
         {message->id, message->header(), data, message->size, kept != nullptr, announced, nullptr});
+  } else if (message->id == tag_am_id) {
+    const const_buffer header = message->header();
+    tag_inbox* inbox = inbox_for_tag(header, message->size);
+    if (inbox == nullptr) return;
+    const auto queued =
+        make_ref<queued_tag>(*inbox, tag_info{message->size, value_from<tag_t>(header)}, this);
+    queued->message = std::move(message);
+    inbox->add(*queued);
   } else if (message->id != control_am_id) {
     am_queue& into = queue(message->id);
     enqueue(into, std::move(message));
@@ -25,17 +33,24 @@ void peer_link::receive(ref<inbound> message) {
   }
 }
 
-[[gnu::noinline]] ucs_status_t peer_link::receive_reserved(arrival message) {
-  if (message.id == tag_am_id && worker->role == worker_role::network &&
-      message.header.size() == sizeof(tag_t)) {
-    charge(incoming(family::tag), message_cost(message.size, 0, peer_eager_below_));
-    return tags.receive(message);
+// It also charges for the tag, or fails the connection.
+tag_inbox* peer_link::inbox_for_tag(const_buffer header, std::size_t size) noexcept {
+  if (!worker->gets_framed_tags() || header.size() != sizeof(tag_t)) {
+    fail(errc::malformed);
+    return nullptr;
   }
+  charge(incoming(family::tag), message_cost(size, 0, peer_eager_below_));
+  return worker->role == worker_role::network ? &tags : &worker->tags;
+}
+
+[[gnu::noinline]] ucs_status_t peer_link::receive_reserved(arrival message) {
+  if (tag_inbox* inbox = message.id == tag_am_id ? inbox_for_tag(message.header, message.size) : nullptr)
+    return inbox->receive(*this, message);
   if (const auto early = message.id == headless_am_id ? early_headers_.take(message.header) : std::nullopt) {
     message.id = early->frame.id;
     message.header = early->header.bytes();
     am_queue& into = queue(message.id);
-    enqueue(into, inbound::make(worker->native(), message));
+    enqueue(into, inbound::make(worker->descriptors, message));
     return message.verdict_if_stored();
   }
   if (message.id == control_am_id && !message.rendezvous) {
@@ -54,6 +69,8 @@ void peer_link::receive_control(const_buffer header, const_buffer payload) noexc
     outgoing(credit->which).repay(credit->amount);
   } else if (std::holds_alternative<shortage_frame>(*frame)) {
     hurry_credit();
+  } else if (const auto* sync = std::get_if<sync_frame>(&*frame)) {
+    worker->native_tags.expect_synchronous(sync->tag);
   } else if (const auto* early = std::get_if<header_frame>(&*frame)) {
     or_fail([&] {
       if (!early_headers_.add(*early, payload)) fail(errc::overflow);
@@ -106,7 +123,7 @@ void peer_link::run_out_of_memory() noexcept {
 }
 
 bool peer_link::has_unread() const noexcept {
-  bool unread = inbox_readable_ && !stream.empty();
+  bool unread = (inbox_readable_ && !stream.empty()) || !unread_tags.empty();
   queues_.for_each([&](am_queue& queue) { unread = unread || !queue.messages().empty(); });
   return unread;
 }
@@ -114,6 +131,10 @@ bool peer_link::has_unread() const noexcept {
 void peer_link::end_receivers() noexcept {
   stream.fail_waiters(state_);
   tags.fail_waiters(state_);
+  for (queued_tag& each : unread_tags) {
+    if (each.message->id == tag_am_id && each.message->now != inbound::stage::complete)
+      tag_inbox::drop(each, state_);
+  }
   queues_.for_each([this](am_queue& queue) { queue.end(state_); });
 }
 
@@ -121,7 +142,7 @@ void peer_link::discard_inbox() noexcept {
   inbox_readable_ = false;
   worker->follow(*this);
   stream.clear();
-  tags.clear();
+  while (!unread_tags.empty()) tag_inbox::drop(unread_tags.front(), state_);
   queues_.for_each([](am_queue& queue) { queue.clear(); });
   for (attachment& each : attachments) each.on_teardown();
 }

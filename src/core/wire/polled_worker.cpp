@@ -18,6 +18,9 @@ polled_worker::polled_worker(std::shared_ptr<reactor> driver, std::shared_ptr<co
       links_(purpose == worker_role::one_peer) {
   require_room_for_worker(transports);
   native_ = create_worker(transports.native.get());
+  descriptors.worker = native();
+  if (!transports.shm_directory.empty() && (one_peer() || context->options.shared_fate))
+    descriptors.most = most_kept_in_shm;
   ucp_worker_attr_t attributes{};
   attributes.field_mask = UCP_WORKER_ATTR_FIELD_MAX_AM_HEADER;
   check(ucp_worker_query(native(), &attributes), "ucp_worker_query");
@@ -27,6 +30,7 @@ polled_worker::polled_worker(std::shared_ptr<reactor> driver, std::shared_ptr<co
 
 polled_worker::~polled_worker() {
   inbox.queues.clear();
+  tags.clear();
   if (context->origin.inherited()) return;
   if (!starved_) {
     discard_unmatched_tags(native());
@@ -46,6 +50,7 @@ bool polled_worker::poll() noexcept {
 
 void polled_worker::digest() noexcept {
   if (!std::exchange(undigested_, false)) return;
+  if (tags.has_waiters()) native_tags.collect();
   drain_streams();
   progressed.notify_all();
 }
@@ -57,7 +62,12 @@ void polled_worker::starve() noexcept {
 }
 
 void polled_worker::run_out_of_memory() noexcept {
-  links_.sole() != nullptr ? links_.sole()->fail(errc::no_resources) : inbox.note_loss(errc::no_resources);
+  if (links_.sole() != nullptr) {
+    links_.sole()->fail(errc::no_resources);
+    return;
+  }
+  inbox.note_loss(errc::no_resources);
+  tags.fail_waiters(errc::no_resources);
 }
 
 void polled_worker::drain() noexcept {
@@ -98,6 +108,7 @@ void polled_worker::stop_polling() noexcept {
   unwatch();
   transfers.abandon_all(state_);
   inbox.queues.for_each([this](am_queue& queue) { queue.end(state_); });
+  tags.fail_waiters(state_);
   progressed.notify_all();
 }
 
@@ -106,6 +117,7 @@ void polled_worker::drop_handle() noexcept {
     return;  // The receives are the endpoint's too.
   for (transfer& each : transfers) each.interrupt();
   inbox.queues.for_each([](am_queue& queue) { queue.fail_waiters(errc::cancelled); });
+  tags.fail_waiters(errc::cancelled);
   progressed.notify_all(errc::cancelled);
 }
 
@@ -135,7 +147,10 @@ void polled_worker::add(peer_link& link) {
   touch();
 }
 
-void polled_worker::remove(const peer_link& link) noexcept { links_.remove(link.native()); }
+void polled_worker::remove(const peer_link& link) noexcept {
+  links_.remove(link.native());
+  native_tags.review();
+}
 
 void polled_worker::follow(peer_link& link) {
   if (!link.path().transports.empty()) (link.path().one_sided ? has_one_sided_ : has_two_sided_) = true;
@@ -144,12 +159,13 @@ void polled_worker::follow(peer_link& link) {
   if (label_ != link.label() && link.state().ok()) label_ = link.label();
   state_ = link.state();
   inbox_readable_ = link.inbox_readable();
-  tag_sender_ = state_.ok() && includes(context->options.features, feature::tag) ? &link : nullptr;
+  native_tags.review();
 }
 
 void polled_worker::list_waits(std::vector<std::string_view>& names) const {
   transfers.list_names(names);
   progressed.list_names(names);
+  tags.list_waits(names);
   inbox.queues.list_waits(names);
 }
 

@@ -4,14 +4,14 @@
 
 namespace coucx::detail {
 
-ucs_status_t worker_inbox::receive(ucp_worker_h native, const arrival& message) {
+ucs_status_t worker_inbox::receive(kept_descriptors& home, const arrival& message) {
   const auto cost = message_cost(message.size, message.header.size());
   if (static_cast<std::size_t>(unread_ + cost) > worker_.context->options.receive_limit) {
     note_loss(errc::overflow);
     return message.verdict_if_dropped();
   }
   am_queue& queue = hub(message.id);
-  auto kept = inbound::make(native, message);
+  auto kept = inbound::make(home, message);
   unread_ += cost;
   queue.push(std::move(kept));
   return message.verdict_if_stored();

@@ -85,6 +85,12 @@ class list {
   /// `item` must not be the front already.
   void push_front(T& item) noexcept { static_cast<hook&>(item).link_before(*head_.next_); }
 
+  /// Puts `item` before the first element that is not `is_earlier`.
+  void insert(T& item, auto is_earlier) noexcept {
+    hook* position = head_.next_;
+    while (position != &head_ && is_earlier(static_cast<T&>(*position))) position = position->next_;
+    static_cast<hook&>(item).link_before(*position);
+  }
   T& pop_front() noexcept {
     T& item = front();
     head_.next_->unlink();

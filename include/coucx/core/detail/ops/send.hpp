@@ -38,7 +38,7 @@ struct envelope {
   return to.header_size <= endpoint.worker->max_am_header();
 }
 
-/// A short synchronous tag to a network worker goes by rendezvous all the same, and a card cannot be given
+/// A short synchronous tag in an active message goes by rendezvous all the same, and a card cannot be given
 /// read-only memory, such as a string literal.
 [[nodiscard]] inline bool is_sent_from_a_copy(send_kind kind, const peer_link& endpoint,
                                               std::size_t size) noexcept {
@@ -46,20 +46,22 @@ struct envelope {
          size < card_copy_limit;
 }
 
-/// A datatype whose bytes UCX reaches through `calls`, and whose state needs no cleaning up.
-[[nodiscard]] ucp_datatype_t make_datatype(ucp_generic_dt_ops_t calls) noexcept;
-
 /// Has UCX copy plain host memory before it sends it, and gives what to submit instead. `bytes` itself must
 /// stay where it is until the send has ended.
 [[nodiscard]] const_buffer copy_into_segment(const const_buffer& bytes, ucp_request_param_t& param) noexcept;
+
+/// UCX would count the header towards the threshold for a rendezvous.
+[[nodiscard]] constexpr std::uint32_t eager_flag_for(std::size_t size, std::size_t header) noexcept {
+  return size < rendezvous_threshold && size + header >= rendezvous_threshold ? UCP_AM_SEND_FLAG_EAGER : 0;
+}
 
 /// Sends a tagged message as an active message. `tag` must stay where it is until the send has ended.
 ucs_status_ptr_t submit_tag_frame(const peer_link& endpoint, const tag_t& tag, bool synchronous,
                                   const void* data, std::size_t count, ucp_request_param_t& param) noexcept;
 
 /// If `param` names a datatype, `bytes` are its elements.
-[[gnu::always_inline]] inline ucs_status_ptr_t submit(send_kind kind, const peer_link& endpoint,
-                                                      const envelope& to, const const_buffer& bytes,
+[[gnu::always_inline]] inline ucs_status_ptr_t submit(send_kind kind, peer_link& endpoint, const envelope& to,
+                                                      const const_buffer& bytes,
                                                       ucp_request_param_t& param) noexcept {
   const void* data = bytes.data();
   const std::size_t count = bytes.size();
@@ -69,6 +71,8 @@ ucs_status_ptr_t submit_tag_frame(const peer_link& endpoint, const tag_t& tag, b
     case send_kind::tag:
       return ucp_tag_send_nbx(endpoint.native(), data, count, to.tag_or_id, &param);
     case send_kind::tag_sync:
+      if (endpoint.speaks_coucx && endpoint.path().same_host)
+        endpoint.post_control(sync_frame{.tag = to.tag_or_id});
       return ucp_tag_send_sync_nbx(endpoint.native(), data, count, to.tag_or_id, &param);
     case send_kind::stream:
       return ucp_stream_send_nbx(endpoint.native(), data, count, &param);
@@ -76,7 +80,7 @@ ucs_status_ptr_t submit_tag_frame(const peer_link& endpoint, const tag_t& tag, b
       break;
   }
   param.op_attr_mask |= UCP_OP_ATTR_FIELD_FLAGS;
-  param.flags = endpoint.am_flags();
+  param.flags = endpoint.am_flags() | eager_flag_for(count, to.header_size);
   return ucp_am_send_nbx(endpoint.native(), static_cast<unsigned>(to.tag_or_id), to.header, to.header_size,
                          data, count, &param);
 }

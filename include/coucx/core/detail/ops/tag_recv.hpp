@@ -13,14 +13,15 @@ struct tag_query {
   tag_t tag;
   tag_t mask;
 
-  /// Whether the link matches the tags, and not UCX.
-  [[nodiscard]] bool framed() const noexcept {
+  /// Whether the link matches the tags, and not the worker.
+  [[nodiscard]] bool is_links() const noexcept {
     return link != nullptr && worker->role == worker_role::network;
   }
   /// Whichever of the two matches them.
   [[nodiscard]] requester* matcher() const noexcept {
-    return framed() ? static_cast<requester*>(link) : worker;
+    return is_links() ? static_cast<requester*>(link) : worker;
   }
+  [[nodiscard]] tag_inbox& inbox() const noexcept { return is_links() ? link->tags : worker->tags; }
   /// Why nothing can be received, whatever has arrived.
   [[nodiscard]] status obstacle() const noexcept;
   [[nodiscard]] std::optional<tag_info> find() const noexcept;
@@ -36,54 +37,61 @@ struct tag_query {
   return ucp_tag_recv_nbx(query.worker->native(), start, count, query.tag, query.mask, &param);
 }
 
-/// Accounts for whatever UCX has reported, and fills in `info`.
-inline void note_received(const polled_worker& worker, ucs_status_t code, const ucp_tag_recv_info_t& found,
-                          tag_info& info) noexcept {
-  if (code != UCS_OK && code != UCS_ERR_MESSAGE_TRUNCATED) [[unlikely]]
-    return;
-  info = {found.length, found.sender_tag};
-  if (worker.links().sole() != nullptr) worker.links().sole()->tag_taken(info.size);
-}
-
-/// A receive in general, or the wait for a request that UCX has `returned`.
-class tag_recv_waiter final : public request, posted_receive {
+/// A receive, claim or probe in general, or the wait for a request that UCX has `returned`.
+class tag_recv_waiter final : public request, public posted_receive {
  public:
-  tag_recv_waiter(const tag_query& query, std::span<const mutable_buffer> pieces,
+  tag_recv_waiter(const tag_query& query, std::span<const mutable_buffer> room,
                   ucs_status_ptr_t returned = nullptr) noexcept
-      : request(query.matcher()), query_(query), pieces_(pieces), returned_(returned) {}
+      : request(query.matcher()), query_(query), returned_(returned) {
+    pieces = room;
+  }
+  /// Gives a message that it claims to `hand`. A receive takes the one that is there.
+  tag_recv_waiter(const tag_query& query, std::span<const mutable_buffer> room, purpose wanted,
+                  claimed_tag* hand) noexcept
+      : tag_recv_waiter(query, room) {
+    wish = wanted;
+    hand_ = hand;
+  }
   ~tag_recv_waiter() override {
     if (native_ != nullptr) [[unlikely]] {
       cancel_unmatched();
       withdraw();
     }
+    if (waits_in_ucx_) query_.worker->native_tags.note_posted(-1);
   }
 
   void begin() override {
-    if (returned_ != nullptr) pin_memory(pieces_[0]);
-    returned_ != nullptr ? launched(returned_) : post();
+    if (returned_ == nullptr) {
+      post();
+      return;
+    }
+    pin_memory(pieces[0]);
+    await_ucx(returned_);
   }
-  void on_received(void* native, ucs_status_t code, const ucp_tag_recv_info_t& found) noexcept;
+  void on_received(void* native, ucs_status_t code, const ucp_tag_recv_info_t& received) noexcept;
   void cancel() noexcept override;
-  [[nodiscard]] tag_info value() const noexcept { return {info_.size, info_.tag}; }
-  [[nodiscard]] std::ptrdiff_t weight() const noexcept override { return transfer_weight(info_.size); }
-  [[nodiscard]] std::string_view name() const noexcept override { return "tag_recv"; }
+  [[nodiscard]] tag_info value() const noexcept { return {found.size, found.tag}; }
+  [[nodiscard]] std::ptrdiff_t weight() const noexcept override { return transfer_weight(found.size); }
+  [[nodiscard]] std::string_view name() const noexcept override {
+    return wish == purpose::probe ? "tag_probe" : "tag_recv";
+  }
 
  private:
   void post();
+  void post_to_ucx() noexcept;
+  void await_ucx(ucs_status_ptr_t returned) noexcept;
   /// Describes the buffers in `param`, and gives the pointer and the count for UCX.
   std::pair<void*, std::size_t> describe_room(ucp_request_param_t& param) noexcept;
-  /// Takes the receive back, unless a message has matched it.
+  /// Takes the receive back from UCX, unless a message has matched it.
   void cancel_unmatched() noexcept;
-
-  void take_payload(tag_info found, const std::byte* payload) noexcept override;
-  void fetch_payload(tag_info found, void* rendezvous) noexcept override;
-  void go_without(status why) noexcept override { finish(why); }
+  void end(status outcome) noexcept override;
+  void fetch_directly(inbound& announced, requester& from) noexcept override;
 
   tag_query query_;
-  std::span<const mutable_buffer> pieces_;
   ucs_status_ptr_t returned_;
-  tag_info info_;
+  claimed_tag* hand_ = nullptr;
   std::unique_ptr<iov_list> list_;  // Unless there is exactly one piece.
+  bool waits_in_ucx_ = false;
   bool unposting_ = false;
 };
 
@@ -95,7 +103,7 @@ class tag_recv_op final : public basic_op<tag_recv_op, tag_recv_waiter> {
 
   [[gnu::always_inline]] bool attempt() noexcept {
     polled_worker* worker = worker_;
-    peer_link* sender = worker != nullptr ? worker->tag_sender() : nullptr;
+    peer_link* sender = worker != nullptr ? worker->native_tags.direct_sender() : nullptr;
     if (sender == nullptr || !worker->takes_as_is(into_.size())) [[unlikely]]
       return false;
     worker->check_thread();
@@ -106,6 +114,7 @@ class tag_recv_op final : public basic_op<tag_recv_op, tag_recv_waiter> {
     if (code_ != UCS_OK && !settle(returned)) [[unlikely]]
       return false;
     ucp_request_free(returned);
+    worker->native_tags.note_taken();
     sender->tag_taken(size_);
     return true;
   }

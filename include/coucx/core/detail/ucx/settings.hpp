@@ -15,6 +15,10 @@ inline constexpr std::size_t rendezvous_threshold = std::size_t{60} << 10;
 inline constexpr std::size_t tcp_segment_payload = rendezvous_threshold - 256;
 inline constexpr std::size_t default_segment_payload = 8128;
 
+/// How many of a shared-memory queue's buffers may hold unread messages, and how many more one poll can fill.
+inline constexpr std::ptrdiff_t most_kept_in_shm = 16;
+inline constexpr std::ptrdiff_t most_in_one_poll = 16;
+
 /// UCX lets a card read a message in place from a few hundred bytes on, and crashes if it cannot register
 /// them, as with read-only memory. So between these two sizes we have it copy plain memory, and above them we
 /// register it first.

@@ -11,7 +11,7 @@
 namespace coucx::detail {
 
 inline constexpr am_id control_am_id = max_am_id + 1;
-/// A tagged message to a network worker. Its header is the tag.
+/// A tagged message to a worker that has other peers too. Its header is the tag.
 inline constexpr am_id tag_am_id = control_am_id + 1;
 /// A user's active message whose header has gone ahead. Its own header is the `sequence` of that
 /// header_frame.
@@ -19,6 +19,9 @@ inline constexpr am_id headless_am_id = tag_am_id + 1;
 inline constexpr am_id first_channel_am_id = headless_am_id + 1;
 inline constexpr unsigned channel_count = 64;
 inline constexpr am_id am_id_count = first_channel_am_id + channel_count;
+
+/// Never on the wire: it stands for one of UCX's own tags.
+inline constexpr am_id native_tag_id = am_id_count;
 
 /// The longest header of a user's active message, on every transport.
 inline constexpr std::size_t max_user_header = 7680;
@@ -140,9 +143,16 @@ struct region_frame {
 /// The sender has used up its send_budget, and asks for all the credit that it is owed.
 using shortage_frame = bare_frame<13>;
 
+/// The next of UCX's own tags is a synchronous one, which only a receive may take out of UCX.
+struct sync_frame {
+  std::uint8_t kind = 14;
+  padding<7> unused{};
+  tag_t tag = 0;
+};
+
 using control_frame = std::variant<hello_frame, credit_frame, close_frame, closed_frame, reset_frame,
                                    put_frame, get_frame, atomic_frame, ping_frame, answer_frame, header_frame,
-                                   watch_frame, region_frame, shortage_frame>;
+                                   watch_frame, region_frame, shortage_frame, sync_frame>;
 
 /// Gives nothing unless the header is well-formed for a payload of that size.
 [[nodiscard]] std::optional<control_frame> parse_control(const_buffer header,

@@ -6,6 +6,7 @@
 #include "coucx/base/detail/recycler.hpp"
 #include "coucx/core/detail/wire/control.hpp"
 #include "coucx/core/detail/wire/credit.hpp"
+#include "coucx/core/detail/wire/kept_descriptors.hpp"
 #include "coucx/core/detail/wire/requester.hpp"
 
 namespace coucx::detail {
@@ -39,18 +40,19 @@ class inbound final : public counted, public list_hook<inbound> {
  public:
   enum class stage : std::uint8_t {
     complete,   // The payload is here.
-    announced,  // It waits at the sender, for a rendezvous.
+    announced,  // It waits at the sender, for a rendezvous. One of UCX's own tags may wait in UCX instead.
     fetching,
     gone,  // It went into the user's buffer, or could not be fetched.
   };
 
   /// If the result holds UCX's descriptor, it must not be dropped before the handler has returned.
-  [[nodiscard, gnu::always_inline]] static ref<inbound> make(ucp_worker_h worker, const arrival& message) {
+  [[nodiscard, gnu::always_inline]] static ref<inbound> make(kept_descriptors& home, const arrival& message) {
     const std::size_t copied = message.kept() ? 0 : message.size;
     const std::size_t extra = copied + message.header.size();
     void* memory = extra <= small ? recycler::allocate(sizeof(inbound) + small)
                                   : recycler::allocate(sizeof(inbound) + extra);
-    ref made(new (memory) inbound(worker, message, copied));
+    ref made(new (memory) inbound(home, message, copied));
+    if (message.kept()) ++home.count;
     auto* tail = static_cast<std::byte*>(memory) + sizeof(inbound);
     copy_host(tail, static_cast<const std::byte*>(message.data), copied);
     if (message.header.size() != 0) copy_host(tail + copied, message.header.data(), message.header.size());
@@ -75,7 +77,10 @@ class inbound final : public counted, public list_hook<inbound> {
   void disown() noexcept;
   /// Replaces the payload with `storage`, whose first `length` bytes count.
   void assign(block storage, std::size_t length) noexcept;
-  /// Gives up UCX's rendezvous descriptor, for a receive that consumes it.
+  /// Has UCX receive an announced payload. `param` must come from transfer::prepare().
+  [[nodiscard]] ucs_status_ptr_t receive_into(void* start, std::size_t count,
+                                              ucp_request_param_t& param) noexcept;
+  /// Gives up UCX's descriptor, if it has one.
   [[nodiscard]] void* take_descriptor() noexcept;
 
   const std::byte* data;
@@ -90,13 +95,13 @@ class inbound final : public counted, public list_hook<inbound> {
  private:
   class fetcher;
 
-  [[gnu::always_inline]] inbound(ucp_worker_h worker, const arrival& message, std::size_t copied) noexcept
+  [[gnu::always_inline]] inbound(kept_descriptors& home, const arrival& message, std::size_t copied) noexcept
       : data(static_cast<const std::byte*>(message.kept() ? message.data : this + 1)),
         size(message.size),
         id(message.id),
         now(message.rendezvous ? stage::announced : stage::complete),
         reply_to(message.reply_to),
-        worker_(worker),
+        home_(home),
         descriptor_(message.kept() ? message.data : nullptr),
         header_size_(static_cast<std::uint32_t>(message.header.size())),
         copied_size_(static_cast<std::uint32_t>(copied)) {}
@@ -104,7 +109,7 @@ class inbound final : public counted, public list_hook<inbound> {
   void destroy() noexcept override;
   void release_descriptor() noexcept;
 
-  ucp_worker_h worker_;
+  kept_descriptors& home_;
   void* descriptor_;
   fetcher* fetcher_ = nullptr;
   block storage_;

@@ -32,10 +32,10 @@ class peer_link : public sending_link {
                                message.rendezvous, nullptr});
     // Whatever can throw comes first: a message that holds UCX's descriptor must not be dropped in here.
     if (am_sink* sink = message.id > max_am_id ? sink_for(message.id) : nullptr) {
-      sink->on_message(inbound::make(worker->native(), message));
+      sink->on_message(inbound::make(worker->descriptors, message));
     } else {
       am_queue& into = queue(message.id);
-      enqueue(into, inbound::make(worker->native(), message));
+      enqueue(into, inbound::make(worker->descriptors, message));
     }
     return message.verdict_if_stored();
   }
@@ -50,7 +50,11 @@ class peer_link : public sending_link {
   [[gnu::always_inline]] void tag_taken(std::size_t size) noexcept {
     count_received(size);
     consumed(family::tag, message_cost(size, 0, peer_eager_below_));
+    if (deaf_) [[unlikely]]
+      on_late_read();
   }
+  /// Whether a tag of that size may have come without a rendezvous.
+  [[nodiscard]] bool sends_eagerly(std::size_t size) const noexcept { return size < peer_eager_below_; }
   /// The most unread data of one family. A coucx peer stays below it.
   [[nodiscard]] std::int64_t cap() const noexcept { return cap_; }
 
@@ -90,7 +94,8 @@ class peer_link : public sending_link {
   void discard_inbox() noexcept;
 
   stream_inbox stream{*this};
-  tag_inbox tags{*this};  // Used on a network worker only.
+  tag_inbox tags{*worker};                  // Used on a network worker only.
+  list<queued_tag, peer_link> unread_tags;  // In whichever inbox.
   list<attachment, attachment> attachments;
 
  protected:
@@ -136,6 +141,7 @@ class peer_link : public sending_link {
   am_queue& add_queue(am_id id);
   void queue_stream_piece(const const_buffer& piece) noexcept;
   void return_credit(family which, std::uint64_t credit) noexcept;
+  [[nodiscard]] tag_inbox* inbox_for_tag(const_buffer header, std::size_t size) noexcept;
   void hurry_credit() noexcept;
   ucs_status_t receive_reserved(arrival message);
   void receive_control(const_buffer header, const_buffer payload) noexcept;

@@ -5,6 +5,7 @@
 #include "coucx/core/detail/ucx/handles.hpp"
 #include "coucx/core/detail/ucx/process_hooks.hpp"
 #include "coucx/core/detail/wire/link_table.hpp"
+#include "coucx/core/detail/wire/native_tags.hpp"
 #include "coucx/core/detail/wire/worker_inbox.hpp"
 #include "coucx/core/detail/wire/worker_profile.hpp"
 
@@ -57,8 +58,10 @@ class polled_worker : public am_origin, public source {
   [[nodiscard]] int event_fd() const noexcept { return event_fd_; }
   [[nodiscard]] const link_table& links() const noexcept { return links_; }
   [[nodiscard]] bool one_peer() const noexcept { return links_.one_peer; }
-  /// The link that every tag comes from, while there is a working one and tags can be received.
-  [[nodiscard]] peer_link* tag_sender() const noexcept { return tag_sender_; }
+  /// Whether coucx peers send it their tags as active messages, which name their sender.
+  [[nodiscard]] bool gets_framed_tags() const noexcept {
+    return !one_peer() && !context->options.shared_fate;
+  }
   /// The longest that UCX takes.
   [[nodiscard]] std::size_t max_am_header() const noexcept { return max_am_header_; }
   /// Whether a card does the transfers of every link that it has had.
@@ -68,7 +71,10 @@ class polled_worker : public am_origin, public source {
 
   const worker_role role;
   worker_inbox inbox{*this};
-  wait_list progressed;  // Probes wait here.
+  kept_descriptors descriptors;
+  tag_inbox tags{*this};
+  detail::native_tags native_tags{*this};
+  wait_list progressed;
 
  protected:
   polled_worker(std::shared_ptr<reactor> driver, std::shared_ptr<context_state> owner,
@@ -87,7 +93,10 @@ class polled_worker : public am_origin, public source {
 
   [[gnu::always_inline]] bool progress() noexcept {
     if (undigested_) digest();
-    if (ucp_worker_progress(native()) == 0) return false;
+    native_tags.keep_room(descriptors);
+    const unsigned events = ucp_worker_progress(native());
+    if (events == 0) return false;
+    native_tags.note_events(events);
     if (ucx_pool_exhausted) [[unlikely]]
       starve();
     return undigested_ = true;
@@ -102,7 +111,6 @@ class polled_worker : public am_origin, public source {
   worker_handle native_;
 
   link_table links_;
-  peer_link* tag_sender_ = nullptr;
   std::size_t max_am_header_ = 0;
   int event_fd_ = -1;  // There is none if a transport has no events.
   bool undigested_ = false;

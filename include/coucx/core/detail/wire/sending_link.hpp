@@ -24,13 +24,8 @@ class sending_link : public am_origin {
   /// Null once the connection has been torn down.
   [[nodiscard]] ucp_ep_h native() const noexcept { return native_; }
   [[nodiscard]] std::uint32_t am_flags() const noexcept { return am_flags_; }
-  /// Whether the peer is on a network worker, to which tags go as active messages.
+  /// Whether tags go as active messages; see polled_worker::gets_framed_tags().
   [[nodiscard]] bool frames_tags() const noexcept { return frames_tags_; }
-  /// Whether the peer receives tags through a worker that handles failure, but cannot tell their senders
-  /// apart.
-  [[nodiscard]] bool peer_shares_tags() const noexcept {
-    return !frames_tags_ && am_flags_ != 0 && !context->options.shared_fate;
-  }
   [[nodiscard]] const detail::path& path() const noexcept { return path_; }
   /// Whether both sides have the feature.
   [[nodiscard]] bool supports(feature wanted) const noexcept { return includes(features_, wanted); }

@@ -19,6 +19,8 @@ class tag_buckets {
  public:
   void add(Item& item) noexcept { bucket_of(item.tag).push_back(item); }
 
+  void insert(Item& item, auto is_earlier) noexcept { bucket_of(item.tag).insert(item, is_earlier); }
+
   [[nodiscard]] Item* find(tag_t tag) noexcept {
     std::size_t passed = 0;
     Item* found = nullptr;

@@ -1,73 +1,70 @@
 #pragma once
 
 #include <optional>
+#include <string_view>
+#include <vector>
 
-#include "coucx/core/detail/wire/inbound.hpp"
+#include "coucx/core/detail/wire/posted_receive.hpp"
 #include "coucx/core/detail/wire/tag_buckets.hpp"
 
 namespace coucx::detail {
 
-class peer_link;
+class polled_worker;
 
-/// A receive that waits in a tag_inbox.
-class posted_receive : public list_hook<posted_receive>, public list_hook<> {
- public:
-  /// One of these is called once, and perhaps inside UCX's handler. `rendezvous` is UCX's descriptor.
-  virtual void take_payload(tag_info found, const std::byte* payload) noexcept = 0;
-  virtual void fetch_payload(tag_info found, void* rendezvous) noexcept = 0;
-  virtual void go_without(status why) noexcept = 0;
-
-  [[nodiscard]] bool posted() const noexcept { return list_hook<>::linked(); }
-  void unpost() noexcept {
-    list_hook<posted_receive>::unlink();
-    list_hook<>::unlink();
-  }
-
-  tag_t tag = 0;
-  tag_t mask = 0;
-  std::size_t capacity = 0;
-  std::uint64_t order = 0;
-
- protected:
-  ~posted_receive() = default;
-};
-
-/// Matches one peer's tags with receives, by the same rules as UCX, which cannot name a tag's sender.
+/// Matches tags with receives by the same rules as UCX, which cannot name a tag's sender, cannot give a
+/// message back, and takes linear time to cancel a receive. A network worker has one for each peer, and any
+/// other worker one for all.
 class tag_inbox {
  public:
-  explicit tag_inbox(peer_link& owner) noexcept : owner_(owner) {}
+  explicit tag_inbox(polled_worker& worker) noexcept : worker_(worker) {}
   ~tag_inbox() { clear(); }
 
-  /// Runs inside UCX's handler, and gives what that must return.
-  [[nodiscard]] ucs_status_t receive(const arrival& message);
-  /// Matches `receiver` with the oldest message that suits it, or makes it wait.
-  void post(posted_receive& receiver) noexcept;
+  /// Takes a tag that came as an active message. Runs inside UCX's handler, and gives what that must return.
+  [[nodiscard]] ucs_status_t receive(peer_link& sender, const arrival& message);
+  /// Makes the entry for a message that still belongs to UCX. If that throws, it stays there.
+  [[nodiscard]] ref<queued_tag> prepare(tag_t tag, const arrival& message, peer_link* sender);
+  void add(queued_tag& arrived) noexcept;
+
+  /// Serves `receiver` with the oldest message that suits it, and tells whether there was one.
+  [[nodiscard]] bool try_serve(posted_receive& receiver) noexcept;
+  /// Makes one wait for which that has failed.
+  void enlist(posted_receive& receiver) noexcept;
+  /// Serves a receiver that has been given its `claimed` message.
+  void serve_claim(posted_receive& receiver) noexcept;
   [[nodiscard]] std::optional<tag_info> find(tag_t tag, tag_t mask) noexcept;
+
+  void put_back(ref<queued_tag> claimed) noexcept;
+  /// For the message's tag_fetch, which has ended.
+  void on_fetched(queued_tag& fetched, status outcome) noexcept;
+  static void drop(queued_tag& unwanted, status why = {}) noexcept;
 
   void fail_waiters(status why) noexcept;
   void clear() noexcept;
+  [[nodiscard]] bool has_waiters() const noexcept { return !receivers_.empty(); }
+  [[nodiscard]] bool idle() const noexcept { return receivers_.empty() && unread_.empty(); }
   void list_waits(std::vector<std::string_view>& names) const;
 
-  wait_list arrived;  // Probes wait here.
-
  private:
-  struct unread : list_hook<unread>, list_hook<>, recycled {
-    tag_t tag = 0;
-    ref<inbound> message;
-  };
-
-  [[nodiscard]] unread* oldest_unread(tag_t tag, tag_t mask) noexcept;
+  [[nodiscard]] queued_tag* oldest_unread(tag_t tag, tag_t mask) noexcept;
   [[nodiscard]] posted_receive* oldest_receiver(tag_t tag) noexcept;
-  /// Accounts for the message, and tells whether its payload is wanted. If not, `receiver` has been ended.
-  [[nodiscard]] bool match(posted_receive& receiver, tag_info found, bool announced) noexcept;
+  /// Passes `message` to those who wait, and tells whether it is still to be had.
+  [[nodiscard]] bool offer(queued_tag& message) noexcept;
+  /// These give false only if the message turns out to be lost, and `receiver` should have another.
+  [[nodiscard]] bool serve(posted_receive& receiver, queued_tag& message) noexcept;
+  [[nodiscard]] bool deliver(posted_receive& receiver, queued_tag& message) noexcept;
+  [[nodiscard]] bool fetch_for(posted_receive& receiver, queued_tag& message) noexcept;
+  [[nodiscard]] bool needs_tag_fetch(const posted_receive& receiver,
+                                     const queued_tag& message) const noexcept;
+  void await_fetch(posted_receive& receiver, queued_tag& message) noexcept;
 
-  peer_link& owner_;
-  list<unread> unread_;
-  tag_buckets<unread> unread_by_tag_;
+  polled_worker& worker_;
+  list<queued_tag> unread_;  // It holds a reference to each.
+  tag_buckets<queued_tag> unread_by_tag_;
   list<posted_receive> receivers_;
+  list<posted_receive> fetching_receivers_;
   tag_buckets<posted_receive> exact_receivers_;
   list<posted_receive, posted_receive> masked_receivers_;
-  std::uint64_t posted_ = 0;
+  std::uint64_t next_order_ = 0;
 };
 
 }  // namespace coucx::detail

@@ -18,7 +18,7 @@ class worker_inbox {
   }
 
   /// For a sender without a link. Runs inside UCX's handler, and gives what that must return.
-  ucs_status_t receive(ucp_worker_h native, const arrival& message);
+  ucs_status_t receive(kept_descriptors& home, const arrival& message);
   void note_taken(const inbound& message) noexcept { unread_ -= message.cost(); }
   /// Passes on what `link`'s peer sent before it existed: everything, if the worker has no other peer.
   void hand_over(peer_link& link, bool everything);

@@ -10,8 +10,8 @@ namespace coucx::detail {
 
 enum class worker_role : std::uint8_t {
   one_peer,    // Whatever arrives is from that peer, so UCX can match its tags.
-  many_peers,  // The user's. UCX matches tags from any sender.
-  network,     // The loop's. Each of its connections matches its own tags, which come as active messages.
+  many_peers,  // The user's. It matches tags from any sender.
+  network,     // The loop's. Each of its connections matches its own tags.
 };
 
 /// What a worker tells its peers about itself.
