@@ -23,7 +23,7 @@ void channel_state::open() {
 
 void channel_state::drop_handle() noexcept {
   if (endpoint.context->origin.inherited()) return;
-  sender.finish(errc::cancelled, std::uncaught_exceptions() > 0);
+  sender.finish(errc::cancelled, true);
   receiver.end_now(errc::cancelled);
   receiver.drop_unread();
   post_frame(endpoint, id_, stop_frame());

@@ -39,6 +39,7 @@ rpc_client_state::rpc_client_state(endpoint& peer, const rpc_options& options)
 
 void rpc_client_state::drop_handle() noexcept {
   fail_all(errc::cancelled);
+  leave_calls(calls_, cancellations_);
   calls_ = {};
   cancellations_ = {};
 }

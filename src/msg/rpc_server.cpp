@@ -50,6 +50,7 @@ rpc_session::rpc_session(endpoint& peer, const rpc_options& options)
 
 rpc_session::~rpc_session() {
   while (!suspended.empty()) delete &suspended.front();
+  leave_calls(calls, cancellations);
 }
 
 void rpc_session::refuse(std::uint64_t call, errc code, std::exception_ptr failure) noexcept {

@@ -164,9 +164,23 @@ TRANSPORT_TEST(channels, limits_and_misuse_give_errors_and_lose_nothing) {
   out = {};
   const auto last = co_await in.recv();
   EXPECT_EQ(last.text(), "last");
-  EXPECT_FAILS(errc::closed, in.recv());
+  EXPECT_FAILS(errc::peer_lost, in.recv());
   co_await sleep_for(10ms);
   EXPECT_FAILS(errc::closed, in.send("anyone?"sv));
+}
+
+task<> send_half_and_fail(channel out) {
+  co_await out.send("1 of 2"sv);
+  throw error(std::make_error_code(std::errc::io_error), "reading the second half");
+}
+
+TRANSPORT_TEST(channels, a_producer_that_fails_never_looks_finished) {
+  auto [a, b] = co_await connected();
+  channel in(b);
+  EXPECT_FAILS(std::errc::io_error, send_half_and_fail(channel(a)));
+  co_await a.close();
+  co_await in.recv();
+  EXPECT_FAILS(errc::peer_lost, in.recv());
 }
 
 TRANSPORT_TEST(channels, frames_that_lanes_reorder_are_put_back_in_order) {

@@ -29,8 +29,8 @@ struct channel_options {
 /// Cancelling a receive, or a send that is waiting, is harmless. Only a send of 60 KiB or more, or of 8 KiB
 /// or more from allocated memory, is ever in flight, and then only until the peer's loop has next run.
 ///
-/// Destroying a channel is like shutdown(), and also fails the peer's sends. If an exception is unwinding
-/// the stack, the peer gets errc::peer_lost in place of errc::closed.
+/// Only shutdown() or endpoint::close() is a clean end. If the channel is destroyed before either, the peer
+/// reads what was sent and then gets errc::peer_lost. Destroying it also fails the peer's sends.
 /// @ingroup messaging
 class channel {
  public:

@@ -39,4 +39,10 @@ inline channel open_call_channel(endpoint& peer, const rpc_options& options) {
   return channel(peer, options.channel, {.max_message_size = std::max(limit, limit + sizeof(rpc_header))});
 }
 
+/// A call is whole or not there at all, so either side may leave at any time in good order.
+inline void leave_calls(channel& calls, channel& cancellations) noexcept {
+  if (std::uncaught_exceptions() > 0 || calls.state()->endpoint.context->origin.inherited()) return;
+  for (channel* each : {&calls, &cancellations}) each->state()->sender.finish(errc::cancelled, false);
+}
+
 }  // namespace coucx::detail
