@@ -79,7 +79,11 @@ shared_segment::~shared_segment() {
 }
 
 void shared_segment::revoke() noexcept {
-  if (base_ != nullptr && file_ && !origin_.inherited()) header().store(0);
+  if (base_ == nullptr || !file_ || origin_.inherited()) return;
+  header().store(0, std::memory_order_relaxed);
+  // The owner may now reuse what it had lent. On a weakly ordered processor, no store of its own holds back
+  // later ones.
+  std::atomic_thread_fence(std::memory_order_seq_cst);
 }
 
 void shared_segment::swap(shared_segment& other) noexcept {
