@@ -236,6 +236,18 @@ LOOP_TEST(pools, random_use_keeps_buffers_apart_and_within_the_limit) {
   EXPECT_TRUE(names(thrown_by([&] { pool.check_leaks(); }), "1 buffers"));
 }
 
+LOOP_TEST(pools, buffers_are_aligned_whatever_the_cutoff) {
+  const context ucx;
+  for (const std::size_t cutoff : {0, 1024, 4096, 100'000}) {
+    buffer_pool pool(ucx, {.cutoff = cutoff, .alignment = 4096});
+    std::vector<pooled_buffer> held;
+    for (const std::size_t size : {0, 0, 1, 1, 512, 512, 5000, 5000}) {
+      held.push_back(co_await pool.acquire(size));
+      EXPECT_EQ(reinterpret_cast<std::uintptr_t>(held.back().data()) % 4096, 0U) << cutoff << ' ' << size;
+    }
+  }
+}
+
 LOOP_TEST(pools, waiters_are_served_in_order_and_buffers_outlive_the_pool) {
   pooled_buffer kept;
   task_group group;

@@ -41,7 +41,7 @@ class pool_state final : public counted {
 
  private:
   [[nodiscard]] bool has_class(std::size_t slot_size) const noexcept {
-    return slot_size <= options.cutoff && std::has_single_bit(slot_size);
+    return slot_size >= options.alignment && slot_size <= options.cutoff && std::has_single_bit(slot_size);
   }
   pool_chunk* grow(std::size_t slot_size);
   void free_chunk(pool_chunk& chunk) noexcept;
