@@ -258,6 +258,34 @@ TRANSPORT_TEST(processes, forked_children_neither_break_a_connection_nor_hide_a_
   EXPECT_EQ(::kill(lasting, SIGKILL), 0);
 }
 
+/// The descriptors that a program gets when we start it now.
+task<std::size_t> count_inherited() {
+  const process child({"sleep", "30"});
+  const std::filesystem::path about = "/proc/" + std::to_string(child.pid());
+  co_await eventually([&] {
+    std::string line;
+    std::getline(std::ifstream(about / "stat"), line);
+    return line.find("(sleep) S") != std::string::npos;
+  });
+  co_return std::distance(std::filesystem::directory_iterator(about / "fd"), {});
+}
+
+TRANSPORT_TEST(processes, a_program_that_we_start_inherits_nothing_and_keeps_no_port_busy) {
+  const std::size_t from_our_parent = co_await count_inherited();
+  const auto own = co_await connected();
+  worker server(loop, ucx);
+  worker client(loop, ucx);
+  std::optional<listener> entrance(std::in_place, server, listener_host(), 0);
+  const std::uint16_t port = entrance->port();
+  const auto ends = co_await when_all(connect_to_listener(client, listener_host(), port), entrance->accept());
+  const auto memory = local_memory::allocate(ucx, 1);
+  const std::size_t inherited = co_await count_inherited();
+  EXPECT_EQ(inherited, from_our_parent);
+  if (over_rdma()) co_return;  // There, connections keep the port.
+  entrance.reset();
+  entrance.emplace(server, listener_host(), port);
+}
+
 ROLE(await_hangup) {
   if (argument == 1) std::signal(SIGHUP, [](int) { ::_exit(42); });
   const worker another(loop, context());
@@ -343,7 +371,8 @@ task<> fill_shared_memory(event_loop& loop, context& ucx) {
   for (int i = 0; i < 200; ++i) co_await when_all(b.tag_recv_message(1), b.am_recv(1), in.recv());
   // The announcements of large ones cannot, and need more queue buffers than UCX can get.
   const bytes large(mib);
-  for (int i = 0; i < 60; ++i) sends.spawn(error_of(b.am_send(2, {}, large)));
+  const bytes header(2 * kib);
+  for (int i = 0; i < 200; ++i) sends.spawn(error_of(b.am_send(2, header, large)));
   const std::error_code end = co_await a.closed();
   EXPECT_EQ(end, errc::no_resources);
   co_await sends.join();
@@ -365,10 +394,12 @@ const bool added = add_program("small_dev_shm", [](std::string_view /*transport*
 
 TEST(process, a_full_dev_shm_is_named_and_crashes_nothing) {
   event_loop loop;
-  process child({own_path(), "--role", "small_dev_shm", "shm", "0", "0"});
-  const int code = loop.run(child.wait());
-  if (code == 77) GTEST_SKIP() << "mounting a private /dev/shm needs CAP_SYS_ADMIN";
-  EXPECT_EQ(code, 0);
+  for (const char* setting : {"UCX_WARN_UNUSED_ENV_VARS=n", "UCX_LOG_LEVEL=fatal"}) {
+    process child({own_path(), "--role", "small_dev_shm", "shm", "0", "0"}, {setting});
+    const int code = loop.run(child.wait());
+    if (code == 77) GTEST_SKIP() << "mounting a private /dev/shm needs CAP_SYS_ADMIN";
+    EXPECT_EQ(code, 0) << setting;
+  }
 }
 
 }  // namespace

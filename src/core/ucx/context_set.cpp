@@ -77,6 +77,7 @@ transport_context context_set::make(context_purpose purpose) const {
   // On every transport, a shorter send must not wait for a receive.
   if (purpose.kind != context_kind::device_copy && !settings.get("RNDV_THRESH"))
     settings.modify("RNDV_THRESH", std::to_string(rendezvous_threshold));
+  allow_listening_again(settings);
   if (options_.shared_fate && purpose.kind == context_kind::general) {
     made.needs = needs_;
     // Without failure handling, UCX names endpoints by their addresses, and follows one even in a message

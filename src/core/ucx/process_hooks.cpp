@@ -10,12 +10,15 @@
 #include <cstdlib>
 #include <mutex>
 
+#include "core/ucx/close_on_exec.hpp"
 #include "core/ucx/version.hpp"
 #include "coucx/base/log.hpp"
 #include "coucx/io/detail/descriptor.hpp"
 
 namespace coucx::detail {
 namespace {
+
+constinit std::atomic<bool> hides_errors = false;
 
 bool user_set(const char* variable) noexcept { return std::getenv(variable) != nullptr; }
 
@@ -24,6 +27,7 @@ ucs_log_func_rc_t on_ucx_log(const char* /*file*/, unsigned /*line*/, const char
                              const char* format, va_list arguments) {
   const std::string_view pattern(format);
   if (pattern.starts_with("Failed to allocate memory pool")) ucx_pool_exhausted = true;
+  if (level == UCS_LOG_LEVEL_ERROR && hides_errors) return UCS_LOG_FUNC_RC_STOP;
   // Old versions say this of settings for a transport that is not in use. We check names ourselves.
   if (pattern.starts_with("invalid configuration%s")) return UCS_LOG_FUNC_RC_STOP;
   const bool warns_of_fork = pattern.starts_with("IB: ibv_fork_init() was disabled") ||
@@ -56,6 +60,11 @@ void install() noexcept {
   // UCX starts with one handler, which prints.
   if (user_set("UCX_LOG_LEVEL") || user_set("UCX_LOG_FILE") || ucs_log_num_handlers() > 1) keep_ucx_log();
   ucs_log_push_handler(on_ucx_log);
+  // UCX reports that shared memory has run out only by logging an error.
+  auto& level = ucs_global_opts.log_component.log_level;
+  hides_errors = level < UCS_LOG_LEVEL_ERROR;
+  level = std::max(level, UCS_LOG_LEVEL_ERROR);
+  make_ucx_close_on_exec();
   if (!user_set("UCX_DEBUG_SIGNO")) give_back(SIGHUP);
   if (user_set("UCX_HANDLE_ERRORS") || user_set("UCX_ERROR_SIGNALS") || ucs_global_opts.handle_errors == 0)
     return;

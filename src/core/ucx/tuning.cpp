@@ -176,6 +176,10 @@ void apply_tuned_defaults(config& settings, const context_purpose& purpose, cons
   if (has_all || purpose.kind == context_kind::tcp) tune_tcp(settings, purpose);
 }
 
+void allow_listening_again(config& settings) {
+  if (is_ours_to_set(settings, {"TCP_CM_", "CM_"}, "REUSEADDR")) settings.modify("CM_REUSEADDR", "y");
+}
+
 bool allows_wide_segments(const config& chosen) {
   // An unread eager message of more than 128 KiB would take a whole wide segment, from a pool of 128.
   return !chosen.get("RNDV_THRESH") && !chosen_for_tcp(chosen, "TX_SEG_SIZE") &&

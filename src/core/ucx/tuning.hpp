@@ -17,6 +17,9 @@ std::vector<transport_resource> select_transports(config& settings, const contex
 /// Applies our defaults for `purpose` wherever the user has chosen nothing.
 void apply_tuned_defaults(config& settings, const context_purpose& purpose, const hardware& needs);
 
+/// Lets a listener take a port that the connections of an earlier one still use, as an acceptor can.
+void allow_listening_again(config& settings);
+
 /// Whether the user's settings leave room for wide TCP segments.
 [[nodiscard]] bool allows_wide_segments(const config& chosen);
 
