@@ -92,9 +92,9 @@ void channel_state::list_waits(std::vector<std::string_view>& names) const {
 
 namespace {
 
-task<> flush_channel(ref<peer_link> endpoint) {
+task<> flush_channel(ref<peer_link> endpoint, channel_state* channel) {
   if (!endpoint) raise(errc::invalid_handle, "channel::flush");
-  const status outcome = co_await endpoint->flush();
+  const status outcome = co_await endpoint->flush(&channel->sender.credit);
   if (outcome.failed()) raise(outcome, "channel::flush", endpoint->label());
 }
 
@@ -120,7 +120,7 @@ channel::channel(endpoint& over, channel_id id, const channel_options& options) 
   state_ = detail::handle_ref(std::move(state));
 }
 
-task<> channel::flush() { return detail::flush_channel(endpoint_); }
+task<> channel::flush() { return detail::flush_channel(endpoint_, state_.get()); }
 
 task<> channel::shutdown() { return detail::shut_down_channel(endpoint_, state_.get()); }
 

@@ -169,6 +169,25 @@ TRANSPORT_TEST(channels, limits_and_misuse_give_errors_and_lose_nothing) {
   EXPECT_FAILS(errc::closed, in.send("anyone?"sv));
 }
 
+task<> send_for_ever(channel& pipe) {
+  const bytes data(1000);
+  for (;;) co_await pipe.send(data);
+}
+
+TRANSPORT_TEST(channels, a_flush_holds_nobody_back_and_a_channels_waits_for_no_other) {
+  auto [a, b] = co_await connected();
+  channel control(a, 0);
+  channel bulk(a, 1);
+  task_group blocked;
+  blocked.spawn(send_for_ever(bulk));
+  co_await eventually([&] { return bulk.state()->sender.credit.in_use(); });
+  blocked.spawn(a.flush());
+  co_await control.flush();
+  co_await when_all(control.send("x"sv), a.tag_send({}, 1), b.tag_recv(mutable_buffer(), 1));
+  blocked.cancel();
+  co_await blocked.join();
+}
+
 task<> send_half_and_fail(channel out) {
   co_await out.send("1 of 2"sv);
   throw error(std::make_error_code(std::errc::io_error), "reading the second half");

@@ -70,7 +70,8 @@ class channel {
   /// Gives the next coucx::message. After the last one it fails with errc::closed.
   [[nodiscard]] auto recv() noexcept { return detail::channel_recv_op(state_.get()); }
 
-  /// Sends the current batch now, and does endpoint::flush(). Call it before blocking the loop.
+  /// Sends the current batch now, and does endpoint::flush(), except that it does not wait for the senders of
+  /// other channels and families who are still queueing. Call it before blocking the loop.
   task<> flush();
   /// Ends our direction after all earlier sends. The peer can still send to us.
   task<> shutdown();

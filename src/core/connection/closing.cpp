@@ -7,20 +7,41 @@
 #include "core/ucx/endpoint_calls.hpp"
 #include "core/ucx/resources.hpp"
 #include "core/ucx/tcp_sockets.hpp"
+#include "core/ucx/version.hpp"
 #include "coucx/core/detail/connection/connection.hpp"
 #include "coucx/core/detail/ops/request.hpp"
 
 namespace coucx::detail {
 namespace {
 
+constexpr std::chrono::microseconds brief(300);
+/// For a card to let go of a buffer, and for a transfer whose failure to end would stop other connections.
+constexpr std::chrono::milliseconds patient(10);
+
 /// Polls from outside the loop, for the short while that UCX needs to act on a close.
 template <std::predicate Done>
-void poll_briefly(polled_worker& worker, Done done) noexcept {
-  const auto deadline = clock::now() + std::chrono::milliseconds(10);
+void poll_briefly(polled_worker& worker, Done done, duration limit = brief) noexcept {
+  const auto deadline = clock::now() + limit.get();
   while (!done() && clock::now() < deadline) worker.poll();
 }
 
 }  // namespace
+
+/// Confirms the peer's close where there is no socket. The connection ends only once that has left, since our
+/// user would then drop it, and whatever was still queued.
+class connection::close_confirmation final : public owned_send {
+ public:
+  explicit close_confirmation(connection& link) : link_(link) {}
+
+  [[nodiscard]] memory uses() const noexcept override { return memory::none; }
+  void done(status outcome) noexcept override {
+    link_.fail(errc::closed);
+    owned_send::done(outcome);
+  }
+
+ private:
+  connection& link_;
+};
 
 connection::~connection() {
   abort();
@@ -30,6 +51,10 @@ connection::~connection() {
 
 void connection::fail(status why) noexcept {
   if (state_.failed()) return;
+  if (peer_has_closed_ && (why == errc::closed || why == errc::peer_lost)) {
+    end(errc::closed, true);
+    return;
+  }
   // The peer may confirm our close and exit so quickly that UCX reports its exit first.
   if (stage_ == life_stage::closing && why == errc::peer_lost && monitor_ && monitor_->close_confirmed())
     why = errc::closed;
@@ -46,6 +71,18 @@ void connection::end(status why, bool readable) noexcept {
   for (flow& each : flows_) each.shut(why);
   for (attachment& each : attachments) each.on_failure();
   changed.notify_all();
+}
+
+void connection::on_peer_closed() noexcept {
+  peer_has_closed_ = true;
+  if (!monitor_ || !monitor_->can_confirm()) {
+    std::unique_ptr<owned_send> carrier;
+    if (!or_fail([&] { carrier = std::make_unique<close_confirmation>(*this); })) return;
+    static constexpr closed_frame frame;
+    post(control_am_id, bytes_of(frame), {}, carrier);
+    if (!carrier) return;
+  }
+  fail(errc::closed);
 }
 
 void connection::on_peer_gone() {
@@ -114,12 +151,13 @@ void connection::tear_down() noexcept {
 void connection::say_goodbye() noexcept {
   // A first message would start UCX's wire-up, which version 1.13 cannot break off without aborting.
   if (!speaks_coucx || last_live_stage_ == life_stage::created || socket_detached_) return;
-  const bool peer_has_closed = inbox_readable_;
   if (monitor_ && monitor_->can_confirm()) {
-    if (peer_has_closed) monitor_->confirm_close();
-  } else if (peer_has_closed || (state_ != errc::closed && state_ != errc::peer_lost)) {
-    post_control(peer_has_closed ? control_frame(closed_frame()) : reset_frame());
-    poll_briefly(*worker, [this] { return transfers.unsent_control <= 0; });
+    if (peer_has_closed_) monitor_->confirm_close();
+  } else if (state_ != errc::closed && state_ != errc::peer_lost) {
+    // If it cannot leave at once, the peer learns of our end from UCX instead.
+    post_control(reset_frame());
+    if (last_live_stage_ >= life_stage::open)
+      poll_briefly(*worker, [this] { return transfers.unsent_control <= 0; });
   }
 }
 
@@ -134,35 +172,55 @@ void connection::sever_if_stalled() noexcept {
     or_fail([this] { sever_sockets_of(native_, worker->event_fd()); });
 }
 
+void connection::close_forcibly() noexcept {
+  sever_if_stalled();
+  void* closing =
+      close_by_force(std::exchange(native_, nullptr), path_.rdma && worker->role != worker_role::network);
+  // UCX discards the lanes during progress. A worker that is about to halt need not wait for more.
+  int polls = 0;
+  const auto has_let_go = [&] { return ++polls > 4 && (worker->one_peer() || transfers.empty()); };
+  poll_briefly(*worker, has_let_go, path_.rdma ? patient : brief);
+  forget_request(closing);
+}
+
+// This stops nothing. If UCX keeps the user's memory, only halting the worker gets it back.
+void connection::close_in_order() noexcept {
+  const bool is_shared = !worker->one_peer() && worker->state().ok();
+  if (is_shared) poll_briefly(*worker, [this] { return !transfers.use_users_memory(); }, patient);
+  const bool must_halt = is_shared && transfers.use_users_memory();
+  ucp_ep_h native = std::exchange(native_, nullptr);
+  if ((must_halt || !is_shared) && !(transfers.empty() && worker->transfers.empty()) &&
+      ucx::aborts_on_unfinished_rendezvous()) {
+    purge_requests(native);
+  } else {
+    const ucp_request_param_t param{};
+    void* closing = ucp_ep_close_nbx(native, &param);
+    const auto has_ended = [&] {
+      return !UCS_PTR_IS_PTR(closing) || ucp_request_check_status(closing) != UCS_INPROGRESS;
+    };
+    if (!is_shared) poll_briefly(*worker, has_ended);
+    forget_request(closing);
+  }
+  transfers.hand_to(*worker);
+  if (must_halt) worker->halt(errc::aborted);
+}
+
 void connection::close_native() noexcept {
   // Without failure handling UCX refuses a forced close, and a plain peer should see an orderly one.
   const bool forced = !context->options.shared_fate && (speaks_coucx || state_ != errc::closed);
-  if (forced) sever_if_stalled();
-  ucp_ep_h native = std::exchange(native_, nullptr);
-  const ucp_request_param_t orderly{};
-  void* closing = forced ? close_by_force(native, path_.rdma && worker->role != worker_role::network)
-                         : ucp_ep_close_nbx(native, &orderly);
-  // UCX discards the lanes during progress. A worker that is about to halt need not wait for more.
-  int polls = 0;
-  poll_briefly(*worker, [&] {
-    if (++polls <= 4) return false;
-    if (forced && worker->one_peer()) return true;
-    return transfers.empty() && (!worker->one_peer() || !UCS_PTR_IS_PTR(closing) ||
-                                 ucp_request_check_status(closing) != UCS_INPROGRESS);
-  });
-  forget_request(closing);
+  forced ? close_forcibly() : close_in_order();
   worker->touch();
-  // An orderly close stops nothing. If UCX still has the user's memory, only halting gets it back.
-  if (!forced && !transfers.hand_to(*worker)) worker->halt(errc::aborted);
 }
 
 task<status> connection::close() {
   std::vector<semaphore::permit> turns;
   status outcome = state_;
-  if (outcome.ok()) outcome = co_await take_turns(turns);
-  // UCX's flush does not wait for a rendezvous.
+  if (outcome.ok()) outcome = co_await await_senders(all_flows(), &turns);
+  // UCX's flush does not wait for a rendezvous. Later transfers are for the peer's traffic, which may never
+  // pause.
+  transfers.mark_all();
   const auto busy = [this] {
-    bool any = !transfers.empty() || !calls.empty();
+    bool any = transfers.has_marked() || !calls.empty();
     for (const attachment& each : attachments) any = any || each.busy();
     return any;
   };

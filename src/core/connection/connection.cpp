@@ -110,7 +110,7 @@ void connection::on_control(const control_frame& frame, const_buffer payload) no
       [](const shortage_frame&) {},
       [](const sync_frame&) {},
       [](const header_frame&) {},
-      [&](const close_frame&) { end(errc::closed, true); },
+      [&](const close_frame&) { on_peer_closed(); },
       [&](const closed_frame&) { fail(stage_ == life_stage::closing ? errc::closed : errc::malformed); },
       [&](const reset_frame&) { fail(errc::peer_lost); },
       [&](const answer_frame& answer) { calls.on_answer(*this, answer, payload); },

@@ -5,7 +5,8 @@
 #include "core/rma/served_path.hpp"
 #include "coucx/core/detail/connection/connection.hpp"
 #include "coucx/core/detail/ops/request.hpp"
-#include "coucx/coro/task_group.hpp"
+#include "coucx/coro/adapters.hpp"
+#include "coucx/coro/when.hpp"
 
 namespace coucx::detail {
 namespace {
@@ -15,19 +16,30 @@ struct fence_tasks final : resident {
   task_group all;
 };
 
+task<status> await_turn(flow& senders, std::vector<semaphore::permit>* turns) {
+  semaphore::permit turn;
+  const status taken = co_await senders.take_turn(turn);
+  if (turns != nullptr) turns->push_back(std::move(turn));
+  co_return taken;
+}
+
 }  // namespace
 
-// Waits for every earlier sender, including those without credit, and holds back later ones.
-task<status> connection::take_turns(std::vector<semaphore::permit>& turns) {
+std::vector<flow*> connection::all_flows() {
   std::vector<flow*> all;
+  for (flow& each : flows_) all.push_back(&each);
   for (attachment& each : attachments) {
     if (flow* own = each.outgoing()) all.push_back(own);
   }
-  for (flow& each : flows_) all.push_back(&each);
-  for (flow* each : all) {
-    const status taken = co_await each->take_turn(turns.emplace_back());
-    if (taken.failed()) co_return taken;
-  }
+  return all;
+}
+
+// It joins every queue at once, so that it waits for no later sender. Given `turns`, it holds those back.
+task<status> connection::await_senders(std::vector<flow*> flows, std::vector<semaphore::permit>* turns) {
+  std::vector<task<status>> waits;
+  for (flow* each : flows) waits.push_back(await_turn(*each, turns));
+  const auto outcomes = co_await as_result(when_all(std::move(waits)));
+  if (!outcomes || std::ranges::any_of(*outcomes, &status::failed)) co_return errc::cancelled;
   for (attachment& each : attachments) each.flush();
   co_return state_;
 }
@@ -47,14 +59,21 @@ task<status> connection::flush_native() {
   co_return co_await status_of(call);
 }
 
-task<status> connection::flush() {
+task<status> connection::flush(flow* only) {
   if (state_.failed()) co_return state_;
-  status outcome;
-  {
-    std::vector<semaphore::permit> turns;
-    const bool queued = std::ranges::any_of(flows_, [](const flow& each) { return each.in_use(); });
-    if (queued || has_sinks()) outcome = co_await take_turns(turns);
+  const auto is_busy = [only](const flow* each) {
+    return each != nullptr && each->in_use() && (only == nullptr || each == only);
+  };
+  std::vector<flow*> busy;
+  for (flow& each : flows_) {
+    if (is_busy(&each)) busy.push_back(&each);
   }
+  for (attachment& each : attachments) {
+    if (is_busy(each.outgoing())) busy.push_back(each.outgoing());
+    each.flush();
+  }
+  status outcome;
+  if (!busy.empty()) outcome = co_await await_senders(std::move(busy), nullptr);
   if (outcome.ok() && !calls.empty()) outcome = co_await await_served(*this, calls);
   if (outcome.ok()) outcome = co_await flush_native();
   co_return outcome;
@@ -65,9 +84,8 @@ task<status> connection::flush() {
 void connection::fence() {
   if (!uses_native_rma && calls.empty() && !outgoing(family::rma).in_use()) return;
   loop->service<fence_tasks>().all.spawn(pass_fence(ref(this)));
-  for (const family each : {family::tag, family::stream, family::am}) hold_back(outgoing(each));
-  for (attachment& each : attachments) {
-    if (flow* own = each.outgoing()) hold_back(*own);
+  for (flow* each : all_flows()) {
+    if (each != &outgoing(family::rma)) hold_back(*each);
   }
 }
 

@@ -7,6 +7,13 @@
 
 #include "core/ucx/version.hpp"
 
+// UCX exports these, but declares them in no header that it installs.
+extern "C" {
+[[gnu::weak]] void ucp_ep_purge_lanes(ucp_ep_h endpoint, uct_pending_purge_callback_t each, void* argument);
+[[gnu::weak]] void ucp_ep_err_pending_purge(uct_pending_req_t* request, void* status);
+[[gnu::weak]] void ucp_ep_reqs_purge(ucp_ep_h endpoint, ucs_status_t status);
+}
+
 namespace coucx::detail {
 
 namespace {
@@ -59,6 +66,13 @@ ucs_status_ptr_t close_by_force(ucp_ep_h endpoint, bool may_be_wiring_cards) noe
   // The endpoint lives until the next progress call. The message finds it failed, and frees itself.
   if (queued != nullptr && UCS_PTR_IS_PTR(closing)) queued->func(queued);
   return closing;
+}
+
+void purge_requests(ucp_ep_h endpoint) noexcept {
+  if (ucp_ep_purge_lanes == nullptr || ucp_ep_err_pending_purge == nullptr || ucp_ep_reqs_purge == nullptr)
+    return;
+  ucp_ep_purge_lanes(endpoint, ucp_ep_err_pending_purge, UCS_STATUS_PTR(UCS_ERR_CANCELED));
+  ucp_ep_reqs_purge(endpoint, UCS_ERR_CANCELED);
 }
 
 }  // namespace coucx::detail

@@ -29,6 +29,10 @@ static_assert(UCP_API_MAJOR == 1 && UCP_API_MINOR >= 13, "coucx needs UCX 1.13 o
 /// Whether a build with assertions aborts if an endpoint is closed while its set-up message is still queued.
 [[nodiscard]] inline bool aborts_on_queued_wire_up() noexcept { return version() < 114; }
 
+/// Whether a build with assertions aborts if an endpoint without failure handling goes during a rendezvous.
+/// Later versions may too, but we do not know their internal calls.
+[[nodiscard]] inline bool aborts_on_unfinished_rendezvous() noexcept { return version() <= 122; }
+
 /// Whether puts and gets can use cuda_ipc. Before, only a rendezvous could.
 [[nodiscard]] inline bool accesses_between_devices() noexcept { return version() >= 116; }
 

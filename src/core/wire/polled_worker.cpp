@@ -84,6 +84,7 @@ void polled_worker::drain_streams() noexcept {
     return;
   }
   ucp_stream_poll_ep_t ready;
+  if (state_.failed()) return;  // It is halting, and may have endpoints that no link owns any more.
   while (ucp_stream_worker_poll(native(), &ready, 1, 0) == 1)
     static_cast<peer_link*>(ready.user_data)->drain_stream();
 }

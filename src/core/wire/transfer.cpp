@@ -46,15 +46,19 @@ void transfer::abandon(status why) noexcept {
   done(why);
 }
 
-bool transfer_list::hand_to(requester& heir) noexcept {
-  bool safe = true;
+bool transfer_list::use_users_memory() const noexcept {
+  for (const transfer& each : *this) {
+    if (each.uses() == transfer::memory::users) return true;
+  }
+  return false;
+}
+
+void transfer_list::hand_to(requester& heir) noexcept {
   for (transfer& each : *this) {
-    safe = safe && each.uses() != transfer::memory::users;
     if (each.uses() != transfer::memory::own) continue;
     each.owner_ = &heir;
     heir.transfers.push_back(each);
   }
-  return safe;
 }
 
 void transfer_list::abandon_all(status why) noexcept {

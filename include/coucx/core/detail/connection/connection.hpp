@@ -40,7 +40,8 @@ class connection final : public peer_link {
   /// Throws if the peer does not answer our greeting. For a plain peer, flushes instead.
   task<> until_connected();
 
-  task<status> flush() override;
+  task<status> flush(flow* only) override;
+  task<status> flush() { return flush(nullptr); }
   /// Holds later operations back until earlier accesses have taken effect.
   void fence();
   void hold_back(flow& senders) override;
@@ -59,6 +60,8 @@ class connection final : public peer_link {
   bool uses_native_rma = false;
 
  private:
+  class close_confirmation;
+
   void on_control(const control_frame& frame, const_buffer payload) noexcept override;
   void on_hello(const hello_frame& hello) noexcept;
   void on_watch(std::uint64_t key) noexcept;
@@ -72,15 +75,20 @@ class connection final : public peer_link {
   void settle();
   void say_goodbye() noexcept;
   void sever_if_stalled() noexcept;
+  void close_forcibly() noexcept;
+  void close_in_order() noexcept;
   void close_native() noexcept;
   task<status> flush_native();
-  task<status> take_turns(std::vector<semaphore::permit>& turns);
+  [[nodiscard]] std::vector<flow*> all_flows();
+  task<status> await_senders(std::vector<flow*> flows, std::vector<semaphore::permit>* turns);
+  void on_peer_closed() noexcept;
   static task<> pass_fence(ref<connection> self);
   static task<> hold_until_passed(ref<connection> self, flow& senders, std::uint64_t fence);
 
   life_stage stage_ = life_stage::created;
   life_stage last_live_stage_ = life_stage::created;  // Set when it ends.
   bool socket_detached_ = false;
+  bool peer_has_closed_ = false;
   std::uint64_t fences_passed_ = 0;
   ref<polled_worker> worker_pin_;  // Empty until it is claimed: the worker owns it.
   std::unique_ptr<peer_monitor> monitor_;

@@ -16,8 +16,9 @@ namespace coucx::detail {
 /// Operations, channels and RPC see a connection only as this.
 class peer_link : public sending_link {
  public:
-  /// Waits until earlier accesses have taken effect, and earlier sends have left.
-  virtual task<status> flush() = 0;
+  /// Waits until earlier accesses have taken effect, and earlier sends have left. Of the senders that are
+  /// still queueing, it waits for those of `only`, or else for all.
+  virtual task<status> flush(flow* only) = 0;
   /// Whether a fence is waiting for earlier accesses.
   [[nodiscard]] bool fenced() const noexcept { return open_fences_ != 0; }
   /// Makes `senders` wait for the fences so far. A flow that has just been made needs this.
@@ -114,7 +115,6 @@ class peer_link : public sending_link {
   /// Frees the queues and sinks, which must happen while the worker is alive.
   void destroy_inbox() noexcept;
   [[nodiscard]] bool has_unread() const noexcept;
-  [[nodiscard]] bool has_sinks() const noexcept { return !sinks_.empty(); }
   void list_receivers(std::vector<std::string_view>& names) const;
 
   std::uint32_t open_fences_ = 0;

@@ -65,14 +65,21 @@ class transfer : public list_hook<transfer> {
  private:
   friend class transfer_list;
   region::pin memory_;
+  bool is_marked_ = false;
 };
 
 /// The transfers that a worker or a connection has in flight.
 class transfer_list : public list<transfer, transfer> {
  public:
-  /// Hands those that own their memory to `heir`, and tells whether the rest leave the user's alone.
-  bool hand_to(requester& heir) noexcept;
+  /// Hands those that own their memory to `heir`.
+  void hand_to(requester& heir) noexcept;
   void abandon_all(status why) noexcept;
+  /// Marks those that are in flight now, and tells later whether any of them still is.
+  void mark_all() noexcept {
+    for (transfer& each : *this) each.is_marked_ = true;
+  }
+  [[nodiscard]] bool has_marked() const noexcept { return !empty() && front().is_marked_; }
+  [[nodiscard]] bool use_users_memory() const noexcept;
   /// Adds the name of each that is being awaited.
   void list_names(std::vector<std::string_view>& names) const;
 
