@@ -7,7 +7,7 @@ add_library(test_process STATIC support/process.cpp)
 target_include_directories(test_process PUBLIC support)
 target_link_libraries(test_process PUBLIC coucx::coucx)
 
-add_library(test_harness STATIC support/harness.cpp)
+add_library(test_harness STATIC support/harness.cpp support/site.cpp support/exchange.cpp)
 target_link_libraries(test_harness PUBLIC test_process GTest::gtest)
 # The tests check behaviour, not speed, and compile several times faster like this.
 target_compile_options(test_harness PUBLIC -O0 -Wno-dangling-else)
@@ -22,13 +22,14 @@ coucx_test(unit_tests
   coro/task_test.cpp io/event_loop_test.cpp
   core/messaging_test.cpp core/rma_test.cpp core/handles_test.cpp core/hardware_test.cpp
   net/connect_test.cpp net/handshake_test.cpp msg/channel_test.cpp msg/rpc_test.cpp
-  failure/dead_peer_test.cpp failure/process_test.cpp)
+  failure/dead_peer_test.cpp failure/process_test.cpp failure/model_test.cpp)
 coucx_test(await_tests await/ways_test.cpp await/operations.cpp)
 target_link_libraries(await_tests PRIVATE PkgConfig::LIBUV)
 if(NOT COUCX_SANITIZE)  # Most of an operation is in headers, so it must also be tested as users compile it.
   set_source_files_properties(await/ways_test.cpp await/operations.cpp PROPERTIES COMPILE_OPTIONS -O2)
 endif()
 coucx_test(thread_tests io/threads_test.cpp)
+coucx_test(shortage_tests failure/shortage_test.cpp)
 coucx_test(scale_tests failure/scale_test.cpp)
 
 add_library(verbs_counter SHARED support/verbs_counter.cpp)

@@ -11,8 +11,10 @@ detail::ref<detail::polled_worker> make_worker(event_loop& loop, const context& 
   const bool one_peer = mode == sharing::one_peer;
   const auto& transports =
       ucx.state()->transports.get({one_peer ? context_kind::one_peer : context_kind::general});
-  return ref<polled_worker>(new worker_state(loop.state(), ucx.state(), transports,
-                                             one_peer ? worker_role::one_peer : worker_role::many_peers));
+  const auto made = make_ref<worker_state>(loop.state(), ucx.state(), transports,
+                                           one_peer ? worker_role::one_peer : worker_role::many_peers);
+  if (one_peer) made->light_beacon();
+  return ref<polled_worker>(made.get());
 }
 
 }  // namespace

@@ -42,7 +42,8 @@ channel_receiver::channel_receiver(peer_link& endpoint, am_id id, std::size_t ma
       std::min(endpoint.context->options.receive_limit / 16, std::size_t{64} << 20));
   window_ = window(size);
   reserve_ = 3 * size;
-  cap_ = size;
+  // What a sender has drawn to overshoot the window, it may spend in several batches.
+  cap_ = (2 * size) + channel_cost(max_batched);
 }
 
 void channel_receiver::open() noexcept {

@@ -47,6 +47,7 @@ class address {
     return with_shared_memory ? native_handle() : reinterpret_cast<const ucp_address_t*>(network_.data());
   }
   [[nodiscard]] const detail::worker_profile& profile() const noexcept { return profile_; }
+  [[nodiscard]] detail::worker_profile& profile() noexcept { return profile_; }
   /// @endcond
 
  private:

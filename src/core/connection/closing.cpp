@@ -191,6 +191,7 @@ void connection::close_in_order() noexcept {
   ucp_ep_h native = std::exchange(native_, nullptr);
   if ((must_halt || !is_shared) && !(transfers.empty() && worker->transfers.empty()) &&
       ucx::aborts_on_unfinished_rendezvous()) {
+    worker->drain();  // Copies that it has begun must not outlive their requests.
     purge_requests(native);
   } else {
     const ucp_request_param_t param{};

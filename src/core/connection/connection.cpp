@@ -36,8 +36,12 @@ void connection::open(ucp_ep_params_t& params) {
   restrict_features(peer_address.profile().features);
   learn_path();
   worker->add(*this);
-  if (speaks_coucx && (path_.same_host || (path_.rdma && worker->role != worker_role::network)))
-    monitor_ = peer_monitor::to_process(*loop, peer_address.profile().process, peer_gone_);
+  const worker_profile& theirs = peer_address.profile();
+  if (path_.same_host && theirs.has(worker_profile::beacon)) {
+    monitor_ = peer_monitor::to_beacon(*loop, theirs.id, peer_gone_);
+  } else if (speaks_coucx && (path_.same_host || (path_.rdma && worker->role != worker_role::network))) {
+    monitor_ = peer_monitor::to_process(*loop, theirs.process, peer_gone_);
+  }
   if (!monitor_ && path_.rdma && worker->role != worker_role::network && !context->options.shared_fate)
     limit_wire_up(*this);
 }

@@ -3,6 +3,7 @@
 #include <sys/epoll.h>
 #include <sys/socket.h>
 #include <sys/syscall.h>
+#include <sys/un.h>
 #include <unistd.h>
 
 #include <array>
@@ -11,6 +12,15 @@
 namespace coucx::detail {
 namespace {
 constexpr char confirmation = 'C';
+
+/// A socket, and a name for it that needs no file. `use` is bind or connect.
+descriptor beacon_socket(std::uint64_t worker_id, decltype(&::connect) use) {
+  descriptor made(::socket(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0), "socket");
+  sockaddr_un name{AF_UNIX, {}};
+  ("coucx-" + std::to_string(worker_id)).copy(name.sun_path + 1, sizeof(name.sun_path) - 1);
+  return use(made.get(), reinterpret_cast<const sockaddr*>(&name), sizeof(name)) == 0 ? std::move(made)
+                                                                                      : descriptor();
+}
 }  // namespace
 
 peer_monitor::peer_monitor(reactor& loop, descriptor fd, bool is_socket, job& on_gone)
@@ -28,6 +38,21 @@ std::unique_ptr<peer_monitor> peer_monitor::to_process(reactor& loop, process_id
   if (fd < 0 && errno == ESRCH) loop.post(on_gone);
   if (fd < 0) return nullptr;
   return std::unique_ptr<peer_monitor>(new peer_monitor(loop, descriptor(fd, "pidfd_open"), false, on_gone));
+}
+
+descriptor peer_monitor::make_beacon(std::uint64_t worker_id) {
+  descriptor beacon = beacon_socket(worker_id, ::bind);
+  if (!beacon || ::listen(beacon.get(), SOMAXCONN) != 0) raise_errno("making a worker");
+  return beacon;
+}
+
+// Nobody accepts the connection, so it is reset when the beacon closes.
+std::unique_ptr<peer_monitor> peer_monitor::to_beacon(reactor& loop, std::uint64_t worker_id, job& on_gone) {
+  descriptor watched = beacon_socket(worker_id, ::connect);
+  if (watched)
+    return std::unique_ptr<peer_monitor>(new peer_monitor(loop, std::move(watched), false, on_gone));
+  loop.post(on_gone);
+  return nullptr;
 }
 
 void peer_monitor::read() noexcept {

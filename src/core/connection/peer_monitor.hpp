@@ -10,8 +10,8 @@ namespace coucx::detail {
 
 /// Reports a peer's end at once, where UCX would take many seconds or, over shared memory, for ever.
 ///
-/// It watches the bootstrap socket, or the peer's process. The only thing ever written to the socket
-/// after the handshake is one byte that confirms a close: unlike a message, it cannot be lost in a
+/// It watches the bootstrap socket, or the peer's beacon or process. The only thing ever written to the
+/// socket after the handshake is one byte that confirms a close: unlike a message, it cannot be lost in a
 /// full queue when the confirming side exits.
 class peer_monitor final : watcher, job {
  public:
@@ -21,6 +21,12 @@ class peer_monitor final : watcher, job {
   /// Gives null if the process cannot be watched from here.
   [[nodiscard]] static std::unique_ptr<peer_monitor> to_process(reactor& loop, process_id peer, job& on_gone);
 
+  /// A worker for one peer stops with its connection, even if its queue is too full for a message that says
+  /// so. Where there will be no bootstrap socket, it keeps this open until then, for a peer on the host to
+  /// watch.
+  [[nodiscard]] static descriptor make_beacon(std::uint64_t worker_id);
+  [[nodiscard]] static std::unique_ptr<peer_monitor> to_beacon(reactor& loop, std::uint64_t worker_id,
+                                                               job& on_gone);
   ~peer_monitor() override { unwatch(); }
 
   [[nodiscard]] bool close_confirmed() noexcept;

@@ -1,5 +1,6 @@
 #include "core/connection/worker_state.hpp"
 
+#include "core/connection/peer_monitor.hpp"
 #include "core/ucx/resources.hpp"
 #include "core/ucx/version.hpp"
 #include "core/ucx/worker_calls.hpp"
@@ -38,6 +39,11 @@ worker_state::worker_state(std::shared_ptr<reactor> driver, std::shared_ptr<cont
   if (!one_peer()) touch();
 }
 
+void worker_state::light_beacon() {
+  beacon_ = peer_monitor::make_beacon(profile().id);
+  address_.profile().flags |= worker_profile::beacon;
+}
+
 worker_state::~worker_state() {
   halt(errc::cancelled);
   pairing.clear();
@@ -47,11 +53,20 @@ worker_state::~worker_state() {
 void worker_state::halt(status why) noexcept {
   if (std::exchange(halted_, true)) return;
   const ref self(this);
+  const bool is_ours = !context->origin.inherited();
   if (state_.ok()) state_ = why;
   links().for_each([why](peer_link& link) { link.fail(why); });
   while (peer_link* link = links().any()) ref(link)->abort();
+  // CMA copies during progress, and UCX aborts if a worker goes while any is queued.
+  if (context->options.shared_fate && is_ours) drain();
+  // Peers may have closed long ago, and been told that their tags are here.
+  if (!one_peer() && is_ours && why == errc::aborted) {
+    native_tags.salvage();
+    inbox_readable_ = true;
+  }
   if (starved_) starved_ = !restock(native());
   stop_polling();
+  beacon_ = {};
 }
 
 std::vector<ref<connection>> worker_state::connections() const {

@@ -20,6 +20,9 @@ class worker_state final : public polled_worker, public list_hook<worker_state> 
   [[nodiscard]] const address& own_address() const noexcept { return address_; }
   [[nodiscard]] std::vector<ref<connection>> connections() const;
 
+  /// For a worker for one peer, before its address is given out.
+  void light_beacon();
+
   pairing_table pairing{*this};
 
  private:
@@ -28,6 +31,7 @@ class worker_state final : public polled_worker, public list_hook<worker_state> 
 
   address address_;
   am_router router_{*this};
+  descriptor beacon_;
   bool halted_ = false;
 };
 

@@ -11,7 +11,7 @@ void flow::take(std::int64_t amount) noexcept {
 }
 
 [[gnu::noinline]] std::int64_t flow::draw_up_to(std::int64_t wanted) noexcept {
-  if (!window_is_open()) return 0;
+  if (!window_is_open()) return credit_;
   const std::int64_t bulk = std::max(wanted, budget_.share_of(*this) / 2) - credit_;
   take(std::max<std::int64_t>(std::min({bulk, window_, budget_.available_to(*this)}), 0));
   return std::min(credit_, wanted);

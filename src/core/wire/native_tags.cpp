@@ -44,6 +44,15 @@ void native_tags::take(ucp_tag_message_h oldest, ucp_tag_recv_info_t found) {
     tag_fetch::start(*queued, worker_, {});
 }
 
+void native_tags::salvage() noexcept {
+  collect();
+  worker_.tags.for_each_unread([this](queued_tag& each) {
+    if (each.message->id != native_tag_id || each.message->now != inbound::stage::announced) return;
+    const bool may_be_here = each.size < rendezvous_threshold;
+    if (!may_be_here || !worker_.or_fail([&] { tag_fetch::start(each, worker_, {}); })) tag_inbox::drop(each);
+  });
+}
+
 void native_tags::expect_synchronous(tag_t tag) noexcept {
   if (!copies_unread(worker_)) return;
   collect();

@@ -72,8 +72,8 @@ void polled_worker::run_out_of_memory() noexcept {
 
 void polled_worker::drain() noexcept {
   if (!polled()) return;
-  for (int polls = 0; polls < 1024 && poll(); ++polls) {
-  }
+  // A transport that has just got work joins in only at the second poll.
+  for (int polls = 0, quiet = 0; polls < 1024 && quiet < 2; ++polls) quiet = poll() ? 0 : quiet + 1;
   touch();
 }
 

@@ -31,6 +31,8 @@ class native_tags {
 
   /// Moves all that UCX has to the inbox.
   void collect() noexcept;
+  /// For a worker that is stopping: copies those that have arrived to the inbox, and drops the rest.
+  void salvage() noexcept;
   void expect_synchronous(tag_t tag) noexcept;
 
   // Each event of a poll may have left a tag in one of UCX's buffers.

@@ -38,6 +38,10 @@ class tag_inbox {
   void on_fetched(queued_tag& fetched, status outcome) noexcept;
   static void drop(queued_tag& unwanted, status why = {}) noexcept;
 
+  /// `visit` may drop the message that it is given.
+  void for_each_unread(std::invocable<queued_tag&> auto visit) {
+    for (queued_tag& each : unread_) visit(each);
+  }
   void fail_waiters(status why) noexcept;
   void clear() noexcept;
   [[nodiscard]] bool has_waiters() const noexcept { return !receivers_.empty(); }

@@ -27,7 +27,8 @@ struct worker_profile {
   static constexpr std::uint8_t one_peer = 1;
   static constexpr std::uint8_t shared_fate = 2;
   static constexpr std::uint8_t network = 4;
-  static constexpr unsigned context_shift = 3;  // The remaining bits are its context_kind.
+  static constexpr std::uint8_t beacon = 8;     // See peer_monitor::make_beacon().
+  static constexpr unsigned context_shift = 4;  // The remaining bits are its context_kind.
   /// It tells which of a region's remote keys reaches it through this worker.
   [[nodiscard]] context_kind context() const noexcept {
     return static_cast<context_kind>(flags >> context_shift);
