@@ -81,13 +81,25 @@ local_memory::local_memory(const context& ucx, access rights)
 
 local_memory::local_memory(const context& ucx, mutable_buffer bytes, access rights)
     : local_memory(ucx, rights) {
+  take(bytes);
+}
+
+void local_memory::take_constant(const_buffer bytes) {
+  if (region_->rights != access::read && region_->rights != access::none)
+    detail::raise(errc::invalid_argument, "registering constant bytes with the right to write");
+  region_->is_constant = true;
+  take({const_cast<std::byte*>(bytes.data()), bytes.size(), bytes.type()});
+}
+
+void local_memory::take(mutable_buffer bytes) {
   if (bytes.data() == nullptr && bytes.size() != 0)
     detail::raise(errc::invalid_argument, "registering a null pointer");
   bytes = detail::identified(bytes);
   region_->bytes = {bytes.data(), bytes.size(), bytes.type(), region_.get()};
   if (!bytes.on_host() && bytes.size() != 0) {
     // It throws if UCX cannot use that memory.
-    const detail::registration trial(ucx.state()->transports.get({detail::context_kind::device_copy}), bytes);
+    const detail::registration trial(region_->context->transports.get({detail::context_kind::device_copy}),
+                                     bytes);
   }
   region_->context->regions.add(region_->key, extent());
 }
@@ -117,8 +129,15 @@ memory_descriptor local_memory::descriptor() const {
   if (region_->rights == access::none || size() == 0) return described;
   if (region_->segment) described.segment_ = region_->segment.name();
   detail::context_state& owner = *region_->context;
-  for (const detail::context_kind kind : contexts_to_expose(owner, type()))
-    described.keys_.push_back(region_->exposed.keys(owner.transports.get({kind}), buffer()));
+  for (const detail::context_kind kind : contexts_to_expose(owner, type())) {
+    const detail::transport_context& through = owner.transports.get({kind});
+    try {
+      described.keys_.push_back(region_->exposed.keys(through, buffer()));
+    } catch (const error&) {
+      // UCX has a card register memory for writing too. Without a key, our loop serves the peer's gets.
+      if (!region_->is_constant) throw;
+    }
+  }
   return described;
 }
 

@@ -162,6 +162,26 @@ TRANSPORT_TEST(remote_access, bad_accesses_fail_and_change_nothing) {
   co_await on_every_path(check_read_only, access::read);
 }
 
+TRANSPORT_TEST(remote_access, constant_bytes_can_be_read_even_from_a_read_only_mapping) {
+  static_assert(!std::constructible_from<local_memory, context&, bytes>, "a temporary would dangle");
+  auto [a, b] = co_await connected();
+  const bytes on_the_heap = pattern(100 * kib);
+  static constexpr std::array<char, 9000> in_the_program{'r', 'o'};
+  for (const const_buffer& published : {const_buffer(on_the_heap), const_buffer(in_the_program)}) {
+    const local_memory memory(ucx, published, access::read);
+    const remote_memory remote(a, memory.descriptor());
+    bytes got(published.size());
+    co_await a.get(got, remote);
+    EXPECT_TRUE(same(got, published));
+    EXPECT_FAILS(errc::access_denied, a.put(got, remote));
+    co_await when_all(b.tag_send(memory, 1), a.tag_recv(got, 1));
+    EXPECT_EQ(thrown_by([&] { std::ignore = a.tag_recv(memory, 1); }).first, errc::access_denied);
+  }
+  EXPECT_EQ(local_memory(ucx, on_the_heap).descriptor().rights(), access::read);
+  EXPECT_EQ(thrown_by([&] { const local_memory writable(ucx, on_the_heap, access::read_write); }).first,
+            errc::invalid_argument);
+}
+
 TRANSPORT_TEST(remote_access, the_target_checks_for_itself) {
   auto [a, b] = co_await connected();
   bytes heap(200 * kib);

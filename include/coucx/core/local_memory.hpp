@@ -9,6 +9,13 @@
 
 namespace coucx {
 
+namespace detail {
+/// Bytes that can only be read, and that do not go with the expression that names them.
+template <class T>
+concept constant_bytes = std::convertible_to<T, const_buffer> && !std::convertible_to<T, mutable_buffer> &&
+                         (std::ranges::borrowed_range<T> || is_buffer<std::remove_cvref_t<T>>);
+}  // namespace detail
+
 /// What a peer needs to reach a region. A plain value: copy it, and send it by any means.
 /// @ingroup memory
 class memory_descriptor {
@@ -62,6 +69,13 @@ class local_memory {
 
   /// Registers `bytes`, which must outlive this object.
   local_memory(const context& ucx, mutable_buffer bytes, access rights = access::read_write);
+  /// Registers constant `bytes`, which may be a read-only mapping and must outlive this object. Throws
+  /// errc::invalid_argument if `rights` allow writing. Nothing may be written through data(), bytes() or
+  /// buffer().
+  template <detail::constant_bytes Bytes>
+  local_memory(const context& ucx, Bytes&& bytes, access rights = access::read) : local_memory(ucx, rights) {
+    take_constant(std::forward<Bytes>(bytes));
+  }
 
   /// Allocates and registers `size` bytes. Host memory is zeroed and page-aligned, and peers on this
   /// host map it directly, which makes their RMA as fast as `memcpy`. It takes one file descriptor.
@@ -79,8 +93,12 @@ class local_memory {
   [[nodiscard]] std::span<std::byte> bytes() const noexcept { return {data(), size()}; }
   /// The memory with its registration.
   [[nodiscard]] mutable_buffer buffer() const noexcept { return region_ ? region_->bytes : mutable_buffer(); }
-  /// Same as buffer().
-  operator mutable_buffer() const noexcept { return buffer(); }
+  /// Same as buffer(), but throws errc::access_denied for constant bytes.
+  operator mutable_buffer() const {
+    if (region_ && region_->is_constant)
+      detail::raise(errc::access_denied, "writing to a constant local_memory");
+    return buffer();
+  }
   /// Same as buffer(), read-only.
   operator const_buffer() const noexcept { return buffer(); }
 
@@ -96,6 +114,8 @@ class local_memory {
     void operator()(detail::region* owned) const noexcept;
   };
   local_memory(const context& ucx, access rights);
+  void take(mutable_buffer bytes);
+  void take_constant(const_buffer bytes);
   [[nodiscard]] detail::extent extent() const noexcept;
 
   std::unique_ptr<detail::region, release> region_;

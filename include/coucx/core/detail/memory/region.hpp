@@ -42,6 +42,7 @@ class region {
   const std::uint64_t key;
   mutable_buffer bytes;
   access rights = access::none;
+  bool is_constant = false;
   shared_segment segment;
   exposure exposed{context->board, key};
   pin underlying;  // In one made for a transfer: the registration that the bytes have with another context.
