@@ -1,6 +1,7 @@
 // One process, the survivor, exchanges checked traffic of every kind with victims, as their server and as
 // their client. They are killed, stopped, resumed, cancelled, timed out and closed at random, in traffic, in
-// handshakes and in bursts of connections. Two bystanders are left alone, and must notice nothing.
+// handshakes and in bursts of connections. Both sides also destroy things at random points. Two bystanders
+// are left alone, and must notice nothing.
 //
 //   chaos --kills 10000 --seed 1
 
@@ -41,6 +42,11 @@ int main(int argc, char** argv) try {
   if (victim.port == 0) return loop.run(chaos::be_survivor(loop, survivor)) ? 0 : 1;
   victim.seed = survivor.seed;
   victim.run = survivor.run;
+  // Pinning UCX's usual buffers would take up most of a victim's short life.
+  for (const char* name : {"UCX_RX_QUEUE_LEN", "UCX_RX_BUFS_GROW", "UCX_TX_BUFS_GROW"}) {
+    if (victim.over_network && !victim.run.rdma_ports.empty()) ::setenv(name, "128", 0);
+  }
+  if (victim.plays == chaos::part::quitter) chaos::be_quitter(victim);
   loop.run(chaos::be_victim(loop, victim));
   return 0;
 } catch (const chaos::wrong_bytes& failure) {

@@ -17,6 +17,7 @@ enum class part : std::uint8_t {
   newcomer,   // Kills itself within moments of starting to connect.
   burst,      // Many connections at once.
   server,     // Takes connections from the survivor.
+  quitter,    // Its threads play those parts, and destroy everything at random. It exits while they run.
 };
 
 /// The first message on a connection from a victim.
@@ -70,6 +71,9 @@ struct victim_options {
 
 /// Runs until the process is killed, or for a thousand connections.
 coucx::task<> be_victim(coucx::event_loop& loop, victim_options options);
+
+/// Calls `std::exit` after a while.
+[[noreturn]] void be_quitter(const victim_options& options);
 
 struct survivor_options {
   std::uint64_t kills = 100;

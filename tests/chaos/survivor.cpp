@@ -1,13 +1,13 @@
 #include <malloc.h>
 
 #include <csignal>
-#include <filesystem>
 #include <iostream>
 #include <map>
 
 #include "core/ucx/resources.hpp"
 #include "process.hpp"
 #include "session.hpp"
+#include "tick_watch.hpp"
 #include "traffic.hpp"
 
 namespace chaos {
@@ -52,12 +52,10 @@ class survivor {
     const std::size_t pinned = options_.run.rdma_ports.empty() ? 0 : heap_in_use().large_blocks;
     co_await with_bystanders(torment_all(options_.kills / 10));
     const std::size_t early_memory = heap_in_use().small_blocks;
-    co_await with_bystanders(torment_all(options_.kills - (options_.kills / 10)));
+    tick_watch ticks;
+    co_await with_bystanders(when_any(ticks.run(), torment_all(options_.kills - (options_.kills / 10))));
     const std::size_t leaked_descriptors = excess(open_descriptors(), descriptors);
-    for (const auto& each : std::filesystem::directory_iterator("/proc/self/fd")) {
-      std::error_code gone;
-      if (leaked_descriptors != 0) std::cerr << "open: " << std::filesystem::read_symlink(each, gone) << '\n';
-    }
+    if (leaked_descriptors != 0) std::cerr << "open:\n" << describe_descriptors();
     const std::size_t leaked_files = excess(files_in_dev_shm(), files);
     const heap_use heap = heap_in_use();
     const std::size_t growth = excess(heap.small_blocks, early_memory);
@@ -66,13 +64,16 @@ class survivor {
 
     std::cout << "UCX " << ucx_version() << ": " << options_.kills << " kills (" << kills_[part::newcomer]
               << " around a handshake, " << kills_[part::burst] << " of bursts, " << kills_[part::server]
-              << " of servers), " << stops_ << " stops, " << connections_ << " connections, " << closes_
-              << " closed by the survivor, " << checked_ << " messages checked by it\n"
+              << " of servers, " << kills_[part::quitter] << " exits with loops running), " << stops_
+              << " stops, " << connections_ << " connections, " << closes_ << " closed by the survivor, "
+              << checked_ << " messages checked by it\n"
               << "hangs " << hangs_ << ", crashes " << crashes_ << ", wrong bytes " << wrong_bytes_
               << ", errors seen by the bystanders " << disturbances_ << ", leaked descriptors "
               << leaked_descriptors << ", files left in /dev/shm " << leaked_files << ", heap growth "
               << (growth >> 10) << " KiB, large blocks " << (heap.large_blocks >> 20) << " MiB\n"
-              << "slowest report of a kill: " << slowest_ / 1ms << " ms\n";
+              << "slowest report of a kill: " << slowest_ / 1ms
+              << " ms; longest gap between ticks: " << ticks.longest.count()
+              << " ms, and in the loop's own processor time " << ticks.longest_at_work.count() << " ms\n";
     co_return hangs_ + crashes_ + wrong_bytes_ + disturbances_ + leaked_descriptors + leaked_files == 0 &&
         growth < (4 << 20) && heap.large_blocks < pinned + most_in_large_blocks(options_.victims);
   }
@@ -122,14 +123,15 @@ class survivor {
   }
 
   task<> torment() {
-    constexpr std::array parts{part::client,   part::client,   part::client, part::client, part::newcomer,
-                               part::newcomer, part::newcomer, part::burst,  part::server, part::server};
+    constexpr std::array parts{part::client,   part::client,   part::client,   part::client,
+                               part::newcomer, part::newcomer, part::newcomer, part::burst,
+                               part::server,   part::server,   part::quitter};
     while (kills_left_ > 0) {
       --kills_left_;
       const part plays = parts.at(random_() % parts.size());
       auto target = launch(plays, random_() % 2 == 0 || !options_.run.rdma_ports.empty());
       const auto connected = [this, pid = target.pid()] { return open_.contains(pid); };
-      if (plays != part::newcomer) {
+      if (plays != part::newcomer && plays != part::quitter) {
         // A few die while they start.
         if (random_() % 20 != 0) co_await until(connected, 20s);
         co_await harass(target);
@@ -140,7 +142,7 @@ class survivor {
       ++kills_[plays];
       co_await until([&] { return !connected(); }, 5s);
       slowest_ = std::max(slowest_, clock::now() - killed);
-      if (code == 128 + SIGKILL) continue;
+      if (code == (plays == part::quitter ? 0 : 128 + SIGKILL)) continue;
       std::cerr << "a victim in part " << static_cast<int>(plays) << " ended with " << code << '\n';
       ++(code == exit_wrong_bytes ? wrong_bytes_ : crashes_);
     }

@@ -12,9 +12,9 @@ constexpr std::size_t largest = 1 << 20;
 
 /// Every process has the same noise. A message is a stretch of it, so each byte can be checked.
 const_buffer noise(std::size_t offset, std::size_t size) {
-  static const auto all = [] {
-    std::vector<std::uint64_t> words(2 * largest / sizeof(std::uint64_t));
-    std::ranges::generate(words, std::mt19937_64());
+  static const auto& all = *[] {  // Never destroyed, since threads may outlive `exit`.
+    auto* words = new std::vector<std::uint64_t>(2 * largest / sizeof(std::uint64_t));
+    std::ranges::generate(*words, std::mt19937_64());
     return words;
   }();
   return const_buffer(all).slice(offset, size);
@@ -55,6 +55,15 @@ class session {
     all.spawn(call_loop());
     all.spawn(access_loop());
     co_await all.join();
+  }
+
+  /// Destroys one of the things that the traffic is using.
+  void break_something() {
+    const auto which = random_() % 4;
+    if (which == 0) peer_ = {};
+    if (which == 1) pipe_ = {};
+    if (which == 2) client_ = {};
+    if (which == 3) memory_ = {};
   }
 
  private:
@@ -184,12 +193,26 @@ task<> close_after(traffic_options options, endpoint& peer) {
   co_await peer.close(100ms * options.slowdown);
 }
 
+/// The coroutines go in mid-await, perhaps after some of what they use, and after the loop has seen that.
+task<> destroy_after(traffic_options options, session& both_ways) {
+  event ended;
+  task_group traffic;
+  traffic.spawn(as_result(both_ways.run()), [&ended](const result<>& /*outcome*/) { ended.set(); });
+  co_await when_any(sleep_for(options.life), ended.wait());
+  for (std::minstd_rand random(options.seed); random() % 3 != 0;) {
+    both_ways.break_something();
+    if (random() % 2 == 0) co_await yield();
+  }
+}
+
 }  // namespace
 
 task<> run_traffic(context& ucx, buffer_pool& pool, endpoint& peer, traffic_options options,
                    std::uint64_t& checked) {
   session both_ways(ucx, pool, peer, options, checked);
-  if (options.seed % 2 == 0) {
+  if (options.impatient && options.seed % 3 == 0) {
+    co_await destroy_after(options, both_ways);
+  } else if (options.seed % 2 == 0) {
     co_await when_any(both_ways.run(), sleep_for(options.life));
     co_await peer.close(100ms * options.slowdown);
   } else {

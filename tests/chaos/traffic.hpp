@@ -18,7 +18,7 @@ struct traffic_options {
   bool impatient = false;
   /// An endpoint on an explicit worker cannot receive tags.
   bool with_tags = true;
-  /// After this long the connection is closed: half of the time with the traffic still running.
+  /// After this long the connection is closed, perhaps with the traffic still running, or that is destroyed.
   coucx::duration life = std::chrono::hours(10);
   unsigned slowdown = 1;
 };

@@ -1,6 +1,7 @@
 #include <unistd.h>
 
 #include <csignal>
+#include <thread>
 
 #include "session.hpp"
 #include "traffic.hpp"
@@ -16,9 +17,7 @@ config config_for(const victim_options& options) {
   const std::string& ports = options.run.rdma_ports;
   if (options.over_network) settings.modify("TLS", ports.empty() ? "tcp" : "rc,ud");
   if (!options.over_network || ports.empty()) return settings;
-  // Pinning UCX's usual buffers would take up most of a victim's short life.
-  for (const char* name : {"UCX_RX_QUEUE_LEN", "UCX_RX_BUFS_GROW", "UCX_TX_BUFS_GROW"})
-    ::setenv(name, "128", 0);
+
   settings.modify("NET_DEVICES", ports);
   return settings;
 }
@@ -99,7 +98,34 @@ class victim {
   std::uint64_t checked_ = 0;
 };
 
+/// Whatever is connecting, accepting or sending is destroyed on the spot, and its loop before or after it.
+void live_briefly_again_and_again(victim_options options) {
+  std::minstd_rand random(options.seed);
+  constexpr std::array parts{part::client, part::burst, part::server};
+  for (int lives = 0; lives < 1000; ++lives) {
+    options.plays = parts.at(random() % parts.size());
+    options.seed = static_cast<std::uint32_t>(random());
+    std::optional<event_loop> loop(std::in_place);
+    victim self(*loop, options);
+    task_group playing;
+    playing.spawn(self.run());
+    loop->run(sleep_for(1us * options.run.slowdown * (random() % 30'000)));
+    if (random() % 2 == 0) loop.reset();
+  }
+}
+
 }  // namespace
+
+void be_quitter(const victim_options& options) {
+  std::minstd_rand random(options.seed);
+  for (int i = 0; i < 2; ++i) {
+    victim_options own = options;
+    own.seed = static_cast<std::uint32_t>(random());
+    std::thread(live_briefly_again_and_again, own).detach();
+  }
+  std::this_thread::sleep_for(1us * options.run.slowdown * (random() % 150'000));
+  std::exit(0);  // NOLINT(concurrency-mt-unsafe): that is the point
+}
 
 task<> be_victim(event_loop& loop, victim_options options) {
   victim self(loop, options);

@@ -79,6 +79,14 @@ task<int> process::wait() {
 
 std::string own_path() { return std::filesystem::read_symlink("/proc/self/exe"); }
 
+std::string describe_descriptors() {
+  std::string lines;
+  std::error_code gone;
+  for (const auto& each : std::filesystem::directory_iterator("/proc/self/fd"))
+    lines += std::filesystem::read_symlink(each, gone).string() + '\n';
+  return lines;
+}
+
 std::size_t open_descriptors() { return entries_in("/proc/self/fd"); }
 
 std::size_t files_in_dev_shm() { return entries_in("/dev/shm"); }

@@ -32,6 +32,8 @@ class process {
 /// The path of this program.
 std::string own_path();
 std::size_t open_descriptors();
+/// What they refer to, one on each line.
+std::string describe_descriptors();
 /// Memory in RAM, counting a share of what is mapped more than once.
 std::size_t resident_bytes();
 /// What the kernel has locked for cards.
