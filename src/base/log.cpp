@@ -32,9 +32,18 @@ void keep_ucx_log() noexcept { ucx_log_kept = true; }
 
 bool detail::ucx_log_is_kept() noexcept { return ucx_log_kept; }
 
-void detail::log(log_level level, std::string_view message) noexcept {
+void detail::log(log_level level, std::string_view message) noexcept try {
   const std::lock_guard lock(installed().mutex);
   if (installed().sink) installed().sink(level, printable(message));
+} catch (const std::bad_alloc&) {  // NOLINT(bugprone-empty-catch): the message is all that is lost
+}
+
+void detail::log(log_level level, std::initializer_list<std::string_view> parts) noexcept try {
+  std::string message;
+  for (const std::string_view part : parts) message += part;
+  log(level, message);
+} catch (const std::bad_alloc&) {
+  log(level, *parts.begin());
 }
 
 }  // namespace coucx

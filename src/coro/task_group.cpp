@@ -23,7 +23,7 @@ void task_group::cancel() noexcept {
 }
 
 void task_group::record_failure() noexcept {
-  std::string text = "an exception of unknown type";
+  std::string_view text = "an exception of unknown type";
   try {
     throw;
   } catch (const std::exception& failure) {
@@ -36,7 +36,7 @@ void task_group::record_failure() noexcept {
   } catch (...) {  // NOLINT(bugprone-empty-catch): the default text describes it
   }
   if (failure_) {
-    detail::log(log_level::warning, "a task group that had already failed also caught: " + text);
+    detail::log(log_level::warning, {"a task group that had already failed also caught: ", text});
   } else {
     failure_ = std::current_exception();
     cancel();
@@ -49,7 +49,7 @@ void task_group::dismiss_failed_operation() {
   } catch (const error& failure) {
     const bool repeats = failure.code() == errc::closed || failure.code() == errc::peer_lost;
     detail::log(repeats ? log_level::info : log_level::warning,
-                std::string("when_any gave a value, and also caught: ") + failure.what());
+                {"when_any gave a value, and also caught: ", failure.what()});
     failure_ = nullptr;
   } catch (...) {  // NOLINT(bugprone-empty-catch): join() rethrows it
   }

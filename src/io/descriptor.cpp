@@ -43,8 +43,13 @@ void fork_mark::count_forks() { owned(); }
 
 descriptor::descriptor(int fd, std::string_view operation) : fd_(fd) {
   if (fd < 0) raise_errno(operation);
-  const std::lock_guard lock(owned().mutex);
-  owned().open.insert(fd);
+  try {
+    const std::lock_guard lock(owned().mutex);
+    owned().open.insert(fd);
+  } catch (const std::bad_alloc&) {
+    ::close(fd);
+    throw;
+  }
 }
 
 descriptor::~descriptor() {

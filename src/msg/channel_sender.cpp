@@ -197,11 +197,12 @@ bool channel_sender::can_lend(const_buffer bytes) noexcept {
 
 task<status> channel_sender::lend(const_buffer bytes, pooled_buffer owned) {
   const bool waits = owned.capacity() == 0;
-  auto* lent = new loan;
+  auto lent = std::make_unique<loan>();
+  auto until_repaid = waits ? wait_on(lent->repaid) : task<status>();
   lent->owned = std::move(owned);
   lent->memory = region::pin_of(bytes.registration());
-  loans_.push_back(*lent);
   const shared_segment& segment = lent->memory->segment;
+  loans_.push_back(*lent.release());
   post_frame(endpoint_, id_,
              loan_frame{.sequence = start_large(bytes.size()),
                         .size = bytes.size(),
@@ -209,7 +210,7 @@ task<status> channel_sender::lend(const_buffer bytes, pooled_buffer owned) {
                         .segment = segment.name()});
   endpoint_.touch();
   if (!waits) co_return endpoint_.state();
-  committed repayment(endpoint_, wait_on(lent->repaid));
+  committed repayment(endpoint_, std::move(until_repaid));
   co_return co_await repayment;
 }
 

@@ -13,12 +13,6 @@ status outcome_of(rpc_header reply) noexcept {
   return errc::handler_failed;
 }
 
-/// Ends with `outcome` once the loop has had a turn.
-task<status> report([[maybe_unused]] ref<rpc_client_state> kept, status outcome) {
-  co_await status_of(yield());
-  co_return outcome;
-}
-
 }  // namespace
 
 /// A call whose request did not fit the batch. Its answer may come before the send has ended.
@@ -118,17 +112,32 @@ void rpc_client_state::run() {
 
 void rpc_client_state::cancel_handler(std::uint64_t id) {
   const auto send = [](channel& cancellations, std::uint64_t call) -> task<> {
-    // If this fails the connection has ended, and the handler with it.
-    [[maybe_unused]] const auto sent = co_await as_result(cancellations.send(bytes_of(call)));
+    try {
+      // If this fails the connection has ended, and the handler with it.
+      [[maybe_unused]] const auto sent = co_await as_result(cancellations.send(bytes_of(call)));
+    } catch (const std::bad_alloc&) {
+      cancellations.state()->endpoint.fail(errc::no_resources);
+    }
   };
   if (ended_.ok()) endpoint_->or_fail([&] { tasks_.spawn(send(cancellations_, id)); });
+}
+
+pending_call::failure_report::failure_report(rpc_client_state* client, status outcome,
+                                             std::coroutine_handle<> caller) noexcept
+    : kept(client), why(outcome) {
+  continuation_ = caller;
+  scheduler::current().defer(*this);
 }
 
 bool pending_call::start_slowly(std::coroutine_handle<> caller, cancel_scope& scope) {
   status obstacle = client_ == nullptr ? errc::invalid_handle : client_->ended_;
   if (scope.requested) obstacle = errc::cancelled;
-  rest_ = obstacle.failed() ? report(ref(client_), obstacle) : send_and_wait(ref(client_));
-  return rest_.start(caller, obstacle.failed() ? foreign_scope : scope);
+  if (obstacle.failed()) {
+    failure_.emplace(client_, obstacle, caller);
+    return true;
+  }
+  rest_ = send_and_wait(ref(client_));
+  return rest_.start(caller, scope);
 }
 
 task<status> pending_call::send_and_wait(ref<rpc_client_state> client) {
@@ -155,8 +164,7 @@ void pending_call::answer(status outcome) noexcept {
     return;
   }
   scope_->target = nullptr;
-  rest_ = report(ref(client_), outcome);
-  rest_.start(std::coroutine_handle<>::from_address(caller_), foreign_scope);
+  failure_.emplace(client_, outcome, std::coroutine_handle<>::from_address(caller_));
 }
 
 void pending_call::cancel() noexcept {

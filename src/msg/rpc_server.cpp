@@ -32,9 +32,11 @@ bool was_cancelled(rpc_session& session, std::uint64_t call) {
   return found;
 }
 
-task<> refuse_call(rpc_session& session, std::uint64_t call, errc code, std::exception_ptr failure) {
+task<> refuse_call(rpc_session& session, std::uint64_t call, errc code, std::exception_ptr failure) try {
   const running_call counted(session, call);
   co_await session.send_error(call, code, std::move(failure));
+} catch (const std::bad_alloc&) {
+  session.run_out_of_memory();
 }
 
 task<> until_idle(rpc_session& session) {
@@ -161,11 +163,20 @@ task<> rpc_server::serve_and_close(endpoint peer) {
   } catch (const error& failure) {
     if (failure.code() == errc::cancelled) throw;
     detail::log(log_level::info, failure.what());
+  } catch (const std::bad_alloc&) {
+    detail::log(log_level::warning, {"no memory to serve ", peer.peer_name()});
   }
 }
 
 task<> rpc_server::accept_clients(acceptor& clients, task_group& connections) {
-  for (;;) connections.spawn(serve_and_close(co_await clients.accept()));
+  for (;;) {
+    try {
+      for (;;) connections.spawn(serve_and_close(co_await clients.accept()));
+    } catch (const std::bad_alloc&) {
+      detail::log(log_level::warning, "no memory to serve a client");
+    }
+    co_await yield();
+  }
 }
 
 task<> rpc_server::accept_until_shutdown(acceptor& clients, task_group& connections) {

@@ -55,9 +55,27 @@ class acceptor_state final : public counted {
     const clock::time_point since = clock::now();
   };
 
-  void start() { tasks_.emplace().spawn(listen()); }
+  void start() {
+    try {
+      if (!tasks_) tasks_.emplace();
+      tasks_->spawn(listen());
+    } catch (const std::bad_alloc&) {
+      workers_.loop().defer(start_);
+    }
+  }
 
   task<> listen() {
+    for (bool was_short = false;;) {
+      try {
+        if (std::exchange(was_short, false)) co_await yield();
+        co_await take_clients();
+      } catch (const std::bad_alloc&) {
+        was_short = true;
+      }
+    }
+  }
+
+  task<> take_clients() {
     const std::string waiting_for = "accept on " + socket_->address().to_string();
     for (;;) {
       co_await checkpoint();
@@ -97,9 +115,10 @@ class acceptor_state final : public counted {
 
   task<> admit(tcp_socket socket) {
     ++clients_;
-    const std::string name = socket.address().to_string();
+    std::string name;
     std::optional<server_handshake> client;
     try {
+      name = socket.address().to_string();
       client.emplace(workers_, std::move(socket), options_.connection.host_timeout);
       auto peer = co_await with_timeout(options_.connection.handshake_timeout, shake_hands(*client));
       if (!peer.state().worker->one_peer()) last_shared_worker_ = ref(peer.state().worker);
@@ -108,7 +127,7 @@ class acceptor_state final : public counted {
     } catch (const std::exception& failure) {
       const auto* ours = dynamic_cast<const error*>(&failure);
       log(ours != nullptr && ours->code() == errc::no_resources ? log_level::warning : log_level::info,
-          "turned " + name + " away: " + failure.what());
+          {"turned ", name, " away: ", failure.what()});
       if (client) client->refuse(failure);
     }
     --clients_;

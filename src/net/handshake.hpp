@@ -17,7 +17,7 @@ class handshake {
 
   [[nodiscard]] const tcp_socket& socket() const noexcept { return socket_; }
   /// Tells the peer why we are giving up.
-  void refuse(const std::exception& reason) const { send_refusal(socket_, reason); }
+  void refuse(const std::exception& reason) const noexcept { send_refusal(socket_, reason); }
 
  protected:
   handshake(const worker_source& workers, tcp_socket socket, duration host_timeout);

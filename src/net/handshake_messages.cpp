@@ -104,12 +104,15 @@ task<handshake_message> receive_handshake(tcp_socket& socket) {
   co_return message;
 }
 
-void send_refusal(const tcp_socket& socket, const std::exception& reason) {
+void send_refusal(const tcp_socket& socket, const std::exception& reason) noexcept try {
   const auto* ours = dynamic_cast<const error*>(&reason);
   const bool coded = ours != nullptr && ours->code().category() == coucx_category();
-  const int why = coded ? ours->code().value() : static_cast<int>(errc::refused);
+  const errc uncoded =
+      dynamic_cast<const std::bad_alloc*>(&reason) != nullptr ? errc::no_resources : errc::refused;
+  const int why = coded ? ours->code().value() : static_cast<int>(uncoded);
   socket.send_last(
       handshake_message{refusal_message{static_cast<std::uint32_t>(why), reason.what()}}.serialise());
+} catch (const std::bad_alloc&) {  // NOLINT(bugprone-empty-catch): the peer sees us hang up
 }
 
 }  // namespace coucx::detail

@@ -68,6 +68,6 @@ struct handshake_message {
 /// Throws the peer's reason if it has refused.
 task<handshake_message> receive_handshake(tcp_socket& socket);
 /// Tells the peer why we are giving up, if it is still there to hear.
-void send_refusal(const tcp_socket& socket, const std::exception& reason);
+void send_refusal(const tcp_socket& socket, const std::exception& reason) noexcept;
 
 }  // namespace coucx::detail

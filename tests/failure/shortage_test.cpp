@@ -54,19 +54,16 @@ namespace {
 constexpr std::array<std::size_t, 2> sizes{10, 70 * kib};
 
 struct shortages : ::testing::TestWithParam<std::tuple<std::string, way>> {
+  task<> serve_one(endpoint peer, tag_t tag) try {
+    co_await exchange_everything(server, std::move(peer), true, sizes, tag);
+  } catch (const std::bad_alloc&) {     // NOLINT(bugprone-empty-catch): the client notices
+  } catch (const std::system_error&) {  // NOLINT(bugprone-empty-catch)
+  }
+
+  /// The client of an earlier round may have been accepted, and then given up.
   task<> serve(tag_t tag) {
-    // The client of an earlier round may have got this far, and then given up.
     task_group sessions;
-    event one_has_succeeded;
-    const auto accept_all = [&]() -> task<> {
-      for (;;) {
-        auto peer = co_await server.accept();
-        if (!peer.error())
-          sessions.spawn(error_of(exchange_everything(server, std::move(peer), true, sizes, tag)),
-                         [](std::error_code) {});
-      }
-    };
-    co_await accept_all();
+    for (;;) sessions.spawn(serve_one(co_await server.accept(), tag));
   }
 
   task<> ask(tag_t tag) {
@@ -129,7 +126,7 @@ TEST_P(shortages, of_memory_at_any_allocation_end_nothing_but_the_connection) {
   std::cout << tried << " allocations\n";
   EXPECT_GT(tried, 100);
   expect_recovery();
-  EXPECT_LE(open_descriptors(), descriptors);
+  EXPECT_LE(open_descriptors(), descriptors) << describe_descriptors();
 }
 
 TEST_P(shortages, of_descriptors_at_any_point_end_nothing_but_the_connection) {

@@ -89,9 +89,9 @@ class exchange {
     check(room_, ours_, "a get");
     co_await peer_.atomic_add(remote, 0, 1);
     co_await peer_.flush();
+    co_await pipe_.flush();
     co_await when_all(pipe_.send({}), pipe_.recv());
     check(memory.bytes().subspan(8), theirs_, "a put");
-    co_await pipe_.flush();
   }
 
   site& here_;

@@ -140,7 +140,7 @@ int main(int argc, char** argv) try {
   raise_descriptor_limit();
   coucx::set_log_sink([](coucx::log_level level, std::string_view text) {
     const std::lock_guard lock(complaints_mutex);
-    if (level != coucx::log_level::info) complaints.emplace_back(text);
+    if (level != coucx::log_level::info && complaints.size() < 50) complaints.emplace_back(text);
   });
   const std::vector<std::string> words(argv, argv + argc);
   if (argc == 6 && words[1] == "--role") {

@@ -30,6 +30,7 @@ void keep_ucx_log() noexcept;
 
 namespace detail {
 void log(log_level level, std::string_view message) noexcept;
+void log(log_level level, std::initializer_list<std::string_view> parts) noexcept;
 [[nodiscard]] bool ucx_log_is_kept() noexcept;
 }  // namespace detail
 }  // namespace coucx

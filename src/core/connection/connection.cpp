@@ -28,7 +28,8 @@ void connection::open(ucp_ep_params_t& params) {
     static_cast<peer_link*>(self)->fail(code == UCS_ERR_REJECTED ? errc::refused : errc::peer_lost);
   };
   ucp_ep_h created = nullptr;
-  check(ucp_ep_create(worker->native(), &params, &created), "making an endpoint to " + label_);
+  if (const ucs_status_t code = ucp_ep_create(worker->native(), &params, &created); code != UCS_OK)
+    check(code, "making an endpoint to " + label_);
   native_ = created;
   poller_ = worker;
   if (peer_address.profile().has(worker_profile::one_peer)) am_flags_ = 0;  // It knows who is sending.

@@ -33,7 +33,9 @@ ref<connection> pairing_table::create(const address& peer, bool shared_memory) {
   auto endpoint = make_ref<connection>(
       worker_, coucx_peer, coucx_peer ? "process " + std::to_string(theirs.process.pid) : "a plain UCP peer",
       peer, ordinal);
-  if (counted) ++next_ordinals_[theirs.id];  // UCX counts a failure too.
+  // Nothing may fail between here and UCX's count, which includes an endpoint that it cannot make.
+  if (counted) withdrawn_.insert(place_of(*endpoint));
+  if (counted) ++next_ordinals_[theirs.id];
   ++made_;
   ucp_ep_params_t params{};
   params.field_mask = UCP_EP_PARAM_FIELD_REMOTE_ADDRESS;
@@ -41,12 +43,16 @@ ref<connection> pairing_table::create(const address& peer, bool shared_memory) {
   try {
     endpoint->open(params);
   } catch (const error& failure) {
-    if (counted) withdrawn_.insert(place_of(*endpoint));
     // Shared memory works across versions, and is unreachable if the peer has just died.
     if (!shared_memory) explain_unreachable(worker_.profile(), theirs, failure);
     throw;
   }
   return endpoint;
+}
+
+void pairing_table::adopt(const ref<connection>& made) {
+  unclaimed_.emplace(place_of(*made), made);
+  withdrawn_.erase(place_of(*made));
 }
 
 ref<connection> pairing_table::claim(ref<connection> endpoint) noexcept {
@@ -65,7 +71,7 @@ void pairing_table::catch_up(const address& peer, bool shared_memory, std::uint6
   const auto known = next_ordinals_.find(id);
   for (std::uint64_t next = known != next_ordinals_.end() ? known->second : 0; next <= ordinal; ++next) {
     auto made = create(peer, shared_memory);
-    if (!std::ranges::binary_search(withdrawn, next)) unclaimed_.emplace(place_of(*made), made);
+    std::ranges::binary_search(withdrawn, next) ? void(withdrawn_.erase(place_of(*made))) : adopt(made);
   }
 }
 
@@ -79,7 +85,9 @@ ref<connection> pairing_table::endpoint_to(const address& peer) {
   }
   const bool shared_memory = worker_.profile().may_share_memory();
   check_compatible(worker_.profile(), peer, shared_memory);
-  return claim(create(peer, shared_memory));
+  const auto made = create(peer, shared_memory);
+  adopt(made);
+  return claim(made);
 }
 
 void pairing_table::meet(const address& peer, std::uint64_t ordinal) {
@@ -91,8 +99,9 @@ ref<connection> pairing_table::propose(const address& peer, bool shared_memory) 
   check_compatible(worker_.profile(), peer, shared_memory);
   notice_closed_sockets();
   auto made = create(peer, shared_memory);
-  proposed_.insert(place_of(*made));
-  unclaimed_.emplace(place_of(*made), made);
+  std::set<place> proposal{place_of(*made)};
+  adopt(made);
+  proposed_.merge(proposal);
   return made;
 }
 

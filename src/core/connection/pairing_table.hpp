@@ -59,7 +59,9 @@ class pairing_table {
   }
 
   void notice_closed_sockets() noexcept;
+  /// The endpoint counts as withdrawn until it is adopted.
   [[nodiscard]] ref<connection> create(const address& peer, bool shared_memory);
+  void adopt(const ref<connection>& made);
   /// Makes those that we lack. Any that are `withdrawn` end at once.
   void catch_up(const address& peer, bool shared_memory, std::uint64_t ordinal,
                 std::span<const std::uint64_t> withdrawn);

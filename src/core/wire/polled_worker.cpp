@@ -97,10 +97,12 @@ ucs_status_t polled_worker::arm_transports() noexcept {
   return code == UCS_OK && ucp->needs.cards && poll() ? UCS_ERR_BUSY : code;
 }
 
-bool polled_worker::arm() noexcept {
+bool polled_worker::arm() noexcept try {
   if (poll() || arm_transports() != UCS_OK) return false;
   watch(*loop, event_fd_, EPOLLIN);
   return true;
+} catch (const std::exception&) {
+  return false;  // The kernel is short of memory. The loop goes on polling.
 }
 
 void polled_worker::stop_polling() noexcept {

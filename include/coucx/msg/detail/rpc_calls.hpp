@@ -23,7 +23,11 @@ class pending_call : cancellable {
   bool start(std::coroutine_handle<> caller, cancel_scope& scope);
 
  protected:
-  [[nodiscard]] status final_status() { return rest_ ? rest_.await_resume() : status(); }
+  [[nodiscard]] status final_status() {
+    if (failure_) [[unlikely]]
+      return failure_->why;
+    return rest_ ? rest_.await_resume() : status();
+  }
   [[noreturn]] void throw_failure(status why) const;
 
   message reply_;
@@ -31,6 +35,14 @@ class pending_call : cancellable {
  private:
   friend class rpc_client_state;
   struct slow_send;
+
+  /// Resumes the caller once the loop has had a turn. It allocates nothing, since it may report a shortage.
+  struct failure_report final : job {
+    failure_report(rpc_client_state* client, status outcome, std::coroutine_handle<> caller) noexcept;
+
+    ref<rpc_client_state> kept;
+    status why;
+  };
 
   bool start_slowly(std::coroutine_handle<> caller, cancel_scope& scope);
   task<status> send_and_wait(ref<rpc_client_state> client);
@@ -44,6 +56,7 @@ class pending_call : cancellable {
   std::uint64_t id_ = 0;  // Zero unless the client lists the call.
   task<status> rest_;     // It keeps the client alive.
 
+  std::optional<failure_report> failure_;
   // These are set when the call is listed: `slow_` if there is a `rest_` then, and otherwise the other two.
   void* caller_;
   cancel_scope* scope_;

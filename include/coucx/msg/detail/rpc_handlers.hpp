@@ -20,6 +20,9 @@ struct rpc_session {
   /// Sends a reply that did not fit the batch.
   task<> send_reply(std::uint64_t call, const_buffer payload);
 
+  /// A call cannot be answered, so its caller must hear of it by the connection's end.
+  void run_out_of_memory() const noexcept { calls.state()->endpoint.fail(errc::no_resources); }
+
   channel calls;
   channel cancellations;
   channel_sender& sender;
@@ -112,8 +115,10 @@ class typed_call final : public running_call, public resumption<typed_call<Reque
 
   /// The reply may be a view of the request, which `self` keeps.
   template <class Reply>
-  static task<> answer_later(owner self, Reply reply) {
+  static task<> answer_later(owner self, Reply reply) try {
     co_await self->session.send_reply(self->id, encode(reply));
+  } catch (const std::bad_alloc&) {
+    self->session.run_out_of_memory();
   }
 
   static Request decode(message& request) {

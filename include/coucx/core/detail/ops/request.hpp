@@ -88,7 +88,8 @@ template <transfer::memory Uses = transfer::memory::users, std::invocable<ucp_re
 }
 
 /// Runs work of several steps that must not stop halfway, and treats it like a transfer in flight:
-/// cancelling it starts a grace period, and destroying it aborts the requester.
+/// cancelling it starts a grace period, and destroying it, or its running out of memory, aborts the
+/// requester.
 class committed final : public scoped_op<committed, task<status>> {
  public:
   committed(requester& owner, task<status> work) : scoped_op(std::move(work)), owner_(&owner) {}
@@ -102,8 +103,13 @@ class committed final : public scoped_op<committed, task<status>> {
   void on_resume() noexcept { suspended_ = false; }
 
   status await_resume() {
-    const status outcome = scoped_op::await_resume();
-    return grace_.end() && outcome == errc::aborted ? errc::cancelled : outcome;
+    try {
+      const status outcome = scoped_op::await_resume();
+      return grace_.end() && outcome == errc::aborted ? errc::cancelled : outcome;
+    } catch (const std::bad_alloc&) {
+      owner_->abort();
+      throw;
+    }
   }
 
  private:
