@@ -45,12 +45,13 @@ int look_up(const std::string& host, std::uint16_t port, int flags, std::vector<
   addrinfo* found = nullptr;
   const int failure = ::getaddrinfo(host.c_str(), std::to_string(port).c_str(), &hints, &found);
   if (failure != 0) return failure;
+  const std::unique_ptr<addrinfo, decltype(&::freeaddrinfo)> owner(found, ::freeaddrinfo);
   for (const int family : {AF_INET, AF_INET6}) {
     for (const addrinfo* each = found; each != nullptr; each = each->ai_next) {
       if (each->ai_family == family) addresses.emplace_back(*each->ai_addr);
     }
   }
-  ::freeaddrinfo(found);
+
   return 0;
 }
 

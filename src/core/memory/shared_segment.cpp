@@ -5,6 +5,10 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include <array>
+#include <cinttypes>
+#include <cstdio>
+
 #include <string>
 
 #include "coucx/base/error.hpp"
@@ -53,11 +57,12 @@ shared_segment shared_segment::attach(const segment_name& name, bool writable) n
     return S_ISREG(file.st_mode) && file.st_nlink == 0 && file.st_ino == name.inode &&
            static_cast<std::uint64_t>(file.st_size) == header_size + name.size;
   };
-  const std::string path = "/proc/" + std::to_string(name.process.pid) + "/fd/" + std::to_string(name.fd);
+  std::array<char, 48> path{};
+  std::snprintf(path.data(), path.size(), "/proc/%" PRIu32 "/fd/%" PRIu64, name.process.pid, name.fd);
   struct stat file{};
   // Look before opening: the number may by now name a device or a pipe.
-  if (::stat(path.c_str(), &file) != 0 || !is_it(file)) return segment;
-  const int fd = ::open(path.c_str(), (writable ? O_RDWR : O_RDONLY) | O_CLOEXEC | O_NONBLOCK | O_NOCTTY);
+  if (::stat(path.data(), &file) != 0 || !is_it(file)) return segment;
+  const int fd = ::open(path.data(), (writable ? O_RDWR : O_RDONLY) | O_CLOEXEC | O_NONBLOCK | O_NOCTTY);
   if (fd < 0) return segment;
   if (::fstat(fd, &file) == 0 && is_it(file) && (::fcntl(fd, F_GET_SEALS) & seals) == seals) {
     segment.name_ = name;

@@ -5,6 +5,7 @@
 #include <ucp/api/ucp.h>
 #include <ucs/config/parser.h>
 
+#include <memory>
 #include <string>
 #include <vector>
 
@@ -25,6 +26,9 @@ static_assert(UCP_API_MAJOR == 1 && UCP_API_MINOR >= 13, "coucx needs UCX 1.13 o
 [[nodiscard]] inline bool emulates_gets_in_peer_mode() noexcept {
   return version() >= 116 && version() < 119;
 }
+
+/// Whether the protocols that `PROTO_ENABLE` selects are finished. Before, they crash.
+[[nodiscard]] inline bool has_new_protocols() noexcept { return version() >= 116; }
 
 /// Whether a build with assertions aborts if an endpoint is closed while its set-up message is still queued.
 [[nodiscard]] inline bool aborts_on_queued_wire_up() noexcept { return version() < 114; }
@@ -60,9 +64,8 @@ std::string printed_by(Print print) {
   if (stream == nullptr) throw std::bad_alloc();
   print(stream);
   std::fclose(stream);
-  std::string text(bytes, size);
-  std::free(bytes);
-  return text;
+  const std::unique_ptr<char, decltype(&std::free)> owner(bytes, std::free);
+  return {bytes, size};
 }
 
 }  // namespace coucx::detail::ucx
