@@ -37,7 +37,8 @@ class workloads {
     const std::array<mutable_buffer, 2> halves{std::span(heap_).first(half), std::span(heap_).subspan(half)};
     const std::array<const_buffer, 2> to_send{halves[0], halves[1]};
     if (sides_.client) co_return co_await peer_.tag_send(to_send, 1);
-    co_await (sides_.shared ? sides_.shared->tag_recv(halves, 1) : peer_.tag_recv(halves, 1));
+    auto receive = sides_.shared ? sides_.shared->tag_recv(halves, 1) : peer_.tag_recv(halves, 1);
+    co_await receive;
   }
 
   task<> tag_of_unknown_size() {

@@ -30,6 +30,7 @@ if(NOT COUCX_SANITIZE)  # Most of an operation is in headers, so it must also be
 endif()
 coucx_test(thread_tests io/threads_test.cpp)
 coucx_test(shortage_tests failure/shortage_test.cpp)
+coucx_test(settings_tests failure/settings_test.cpp)
 coucx_test(scale_tests failure/scale_test.cpp)
 
 add_library(verbs_counter SHARED support/verbs_counter.cpp)

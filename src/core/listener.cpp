@@ -113,7 +113,7 @@ task<endpoint> connect_natively(ref<worker_state> worker, std::string host, std:
   const auto connected = co_await as_result(peer.state().until_connected());
   if (connected) co_return std::move(peer);
   throw error(connected.error() == errc::peer_lost ? errc::refused : connected.error(),
-              "connect to " + address.to_string());
+              "connect to " + peer.peer_name());
 }
 
 }  // namespace

@@ -29,13 +29,15 @@ void check_compatible(const worker_profile& local, const address& peer, bool sha
                 theirs.has(worker_profile::shared_fate) ? 1 : 0);
   const transport_settings& here = local.transport;
   const transport_settings& there = theirs.transport;
+  require_equal("UCX_UNIFIED_MODE", here.unified_mode, there.unified_mode);
   if (shared_memory && theirs.may_share_memory() && theirs.process.is_local()) {
     require_equal("UCX_MM_FIFO_SIZE", here.fifo_size, there.fifo_size);
     require_equal("UCX_MM_FIFO_ELEM_SIZE", here.fifo_element_size, there.fifo_element_size);
     require_equal("UCX_MM_SEG_SIZE", here.shm_segment_size, there.shm_segment_size);
   }
   if (here.tcp_receive_segment != 0 && there.tcp_receive_segment != 0)
-    require_equal("UCX_TCP_RX_SEG_SIZE", here.tcp_receive_segment, there.tcp_receive_segment);
+    require_equal("UCX_TCP_RX_SEG_SIZE, which is at least UCX_TCP_TX_SEG_SIZE,", here.tcp_receive_segment,
+                  there.tcp_receive_segment);
 }
 
 void explain_unreachable(const worker_profile& local, const worker_profile& peer, const error& failure) {

@@ -2,6 +2,7 @@
 
 #include "coucx/core/detail/connection/connection.hpp"
 
+#include "core/connection/compatibility.hpp"
 #include "core/connection/heartbeat.hpp"
 #include "core/connection/peer_monitor.hpp"
 #include "core/connection/worker_state.hpp"
@@ -74,8 +75,18 @@ void connection::greet() noexcept {
   or_fail([&] { post_control(hello, block(parent().own_address().serialise())); });
 }
 
-void connection::on_hello(const hello_frame& hello) noexcept {
+// UCX's listener has no handshake of ours, so this is the first that we hear of the peer's settings.
+void connection::check_listeners_peer(const_buffer its_address) try {
+  check_compatible(parent().profile(), address::parse(its_address), false);
+} catch (const error& failure) {
+  label_.append(": ").append(failure.context());
+  fail(errc::incompatible);
+}
+
+void connection::on_hello(const hello_frame& hello, const_buffer its_address) noexcept {
   greet();
+  if (peer_address.empty() && stage_ == life_stage::greeting)
+    or_fail([&] { check_listeners_peer(its_address); });
   if (stage_ != life_stage::greeting) return;
   stage_ = life_stage::open;
   restrict_features(hello.features);
@@ -110,7 +121,7 @@ task<> connection::until_connected() {
 
 void connection::on_control(const control_frame& frame, const_buffer payload) noexcept {
   const overloaded act{
-      [&](const hello_frame& hello) { on_hello(hello); },
+      [&](const hello_frame& hello) { on_hello(hello, payload); },
       [](const credit_frame&) {},
       [](const shortage_frame&) {},
       [](const sync_frame&) {},

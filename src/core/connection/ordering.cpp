@@ -52,7 +52,7 @@ task<status> connection::flush_native() {
   const auto submit = [this, by_frame](ucp_request_param_t& param) {
     if (!by_frame) return ucp_ep_flush_nbx(native_, &param);
     param.op_attr_mask |= UCP_OP_ATTR_FIELD_FLAGS;
-    param.flags = am_flags_;
+    param.flags = am_flags_ | UCP_AM_SEND_FLAG_EAGER;
     return ucp_am_send_nbx(native_, control_am_id, &empty_frame, sizeof(empty_frame), nullptr, 0, &param);
   };
   auto call = ucp_call<transfer::memory::none>(this, "flush", {}, submit);

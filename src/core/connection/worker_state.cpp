@@ -31,8 +31,9 @@ worker_state::worker_state(std::shared_ptr<reactor> driver, std::shared_ptr<cont
                            const transport_context& transports, worker_role purpose)
     : polled_worker(std::move(driver), std::move(owner), transports, purpose) {
   const worker_profile own = profile_for(*context, transports, role);
-  address_ = {own, address_of(native(), UCP_WORKER_ADDRESS_FLAG_NET_ONLY),
-              own.may_share_memory() ? address_of(native()) : std::vector<std::byte>()};
+  address_ = {
+      own, address_of(native(), UCP_WORKER_ADDRESS_FLAG_NET_ONLY),
+      own.may_share_memory() && transports.shares_memory ? address_of(native()) : std::vector<std::byte>()};
   start_polling();
   // A worker for one peer is left alone until it is used, normally by making its endpoint. If UCX met the
   // peer's request first, and the peer had died, it would crash on the endpoint that it failed to make.

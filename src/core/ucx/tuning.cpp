@@ -37,6 +37,11 @@ std::uint32_t number(const std::optional<std::string>& text, std::size_t otherwi
   return static_cast<std::uint32_t>(value);
 }
 
+bool is_on(const std::optional<std::string>& text) {
+  int value = 0;
+  return text && ucs_config_sscanf_bool(text->c_str(), &value, nullptr) == 1 && value != 0;
+}
+
 bool has_every_transport(const context_purpose& purpose) {
   return purpose.kind == context_kind::general || purpose.kind == context_kind::one_peer;
 }
@@ -113,7 +118,10 @@ void tune_tcp(config& settings, const context_purpose& purpose) {
   // UCX skips bridges, in case one is a container's. This is the interface that the peer came through.
   if (!purpose.interface.empty()) set("BRIDGE_ENABLE", "y");
 
-  if (chosen_for_tcp(settings, "TX_SEG_SIZE") || chosen_for_tcp(settings, "RX_SEG_SIZE")) return;
+  // UCX cannot make a worker that sends larger segments than it receives.
+  const auto sent = chosen_for_tcp(settings, "TX_SEG_SIZE");
+  if (number(sent) > plain_tcp_segment) set("RX_SEG_SIZE", *sent);
+  if (sent || chosen_for_tcp(settings, "RX_SEG_SIZE")) return;
   for (const char* option : {"TX_SEG_SIZE", "RX_SEG_SIZE"})
     set(option, std::to_string(purpose.wide ? wide_tcp_segment : plain_tcp_segment));
   if (!purpose.wide) return;
@@ -207,7 +215,21 @@ transport_settings transport_settings_of(const config& settings) {
           number(chosen_for_shm(settings, "FIFO_ELEM_SIZE"), 128),
           number(chosen_for_shm(settings, "SEG_SIZE"), 8256),
           number(chosen_for_tcp(settings, "TX_SEG_SIZE"), 8 << 10),
-          number(chosen_for_tcp(settings, "RX_SEG_SIZE"), plain_tcp_segment)};
+          number(chosen_for_tcp(settings, "RX_SEG_SIZE"), plain_tcp_segment),
+          is_on(settings.get("UNIFIED_MODE")) ? 1U : 0U};
+}
+
+bool reports_failure_over_shm(const config& tuned) { return is_on(chosen_for_shm(tuned, "ERROR_HANDLING")); }
+
+void refuse_unworkable(const config& tuned) {
+  const auto refuse = [](const std::string& why) {
+    raise(errc::invalid_argument, "making a context (" + why + ')');
+  };
+  if (is_on(tuned.get("PROTO_ENABLE")) && !ucx::has_new_protocols())
+    refuse("UCX_PROTO_ENABLE crashes before UCX 1.16");
+  const transport_settings sizes = transport_settings_of(tuned);
+  if (sizes.tcp_send_segment > sizes.tcp_receive_segment)
+    refuse("UCX_TCP_TX_SEG_SIZE is above UCX_TCP_RX_SEG_SIZE");
 }
 
 }  // namespace coucx::detail

@@ -32,5 +32,9 @@ void allow_listening_again(config& settings);
 [[nodiscard]] std::size_t eager_limit_of(const config& tuned);
 
 [[nodiscard]] transport_settings transport_settings_of(const config& settings);
+[[nodiscard]] bool reports_failure_over_shm(const config& tuned);
+
+/// Throws errc::invalid_argument, naming the setting, where UCX would crash or fail without saying why.
+void refuse_unworkable(const config& tuned);
 
 }  // namespace coucx::detail

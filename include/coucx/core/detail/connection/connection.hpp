@@ -63,7 +63,8 @@ class connection final : public peer_link {
   class close_confirmation;
 
   void on_control(const control_frame& frame, const_buffer payload) noexcept override;
-  void on_hello(const hello_frame& hello) noexcept;
+  void on_hello(const hello_frame& hello, const_buffer its_address) noexcept;
+  void check_listeners_peer(const_buffer its_address);
   void on_watch(std::uint64_t key) noexcept;
   void on_late_read() noexcept override;
   void on_peer_gone();

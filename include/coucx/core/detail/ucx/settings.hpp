@@ -39,6 +39,7 @@ struct transport_settings {
   std::uint32_t shm_segment_size = 0;
   std::uint32_t tcp_send_segment = 0;
   std::uint32_t tcp_receive_segment = 0;
+  std::uint32_t unified_mode = 0;
 };
 
 }  // namespace coucx::detail

@@ -37,7 +37,8 @@ struct transport_context {
   hardware needs;
   std::size_t self_registered = SIZE_MAX;          // See least_self_registered().
   std::size_t eager_below = rendezvous_threshold;  // From this size on, every message goes by rendezvous.
-  std::string shm_directory;                       // Empty unless workers keep their queues in files.
+  bool shares_memory = true;  // Not if that would go without the failure handling that the context needs.
+  std::string shm_directory;  // Empty unless workers keep their queues in files.
 };
 
 }  // namespace coucx::detail
