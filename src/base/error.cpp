@@ -72,6 +72,14 @@ meaning meaning_of(errc code) noexcept {
   return {"unknown error", std_errc::io_error};
 }
 
+/// Other threads may go on using it while the process exits.
+template <class Category>
+const Category& immortal() noexcept {
+  alignas(Category) static std::array<std::byte, sizeof(Category)> room;
+  static const auto* const made = new (room.data()) Category;
+  return *made;
+}
+
 class own_category final : public std::error_category {
  public:
   [[nodiscard]] const char* name() const noexcept override { return "coucx"; }
@@ -129,15 +137,9 @@ class status_category final : public std::error_category {
 
 }  // namespace
 
-const std::error_category& coucx_category() noexcept {
-  static const own_category category;
-  return category;
-}
+const std::error_category& coucx_category() noexcept { return immortal<own_category>(); }
 
-const std::error_category& ucx_category() noexcept {
-  static const status_category category;
-  return category;
-}
+const std::error_category& ucx_category() noexcept { return immortal<status_category>(); }
 
 namespace detail {
 

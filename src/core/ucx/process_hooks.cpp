@@ -1,6 +1,7 @@
 #include "coucx/core/detail/ucx/process_hooks.hpp"
 
 #include <dlfcn.h>
+#include <sys/stat.h>
 #include <ucs/debug/debug.h>
 #include <ucs/debug/log_def.h>
 
@@ -11,6 +12,7 @@
 #include <mutex>
 
 #include "core/ucx/close_on_exec.hpp"
+#include "core/ucx/loaded_library.hpp"
 #include "core/ucx/version.hpp"
 #include "coucx/base/log.hpp"
 #include "coucx/io/detail/descriptor.hpp"
@@ -56,7 +58,16 @@ void give_back(int signal) noexcept {
     ucs_debug_disable_signal(signal);
 }
 
+// UCX's destructors free its tables and unload its transports under any thread that is still using them.
+void spare_other_threads() noexcept {
+  constexpr nlink_t links_with_one_thread = 3;
+  struct stat threads{};
+  if (::stat("/proc/self/task", &threads) == 0 && threads.st_nlink <= links_with_one_thread) return;
+  for_each_ucx_library([](const loaded_library& library) { library.disable_destructors(); });
+}
+
 void install() noexcept {
+  std::atexit(spare_other_threads);
   // UCX starts with one handler, which prints.
   if (user_set("UCX_LOG_LEVEL") || user_set("UCX_LOG_FILE") || ucs_log_num_handlers() > 1) keep_ucx_log();
   ucs_log_push_handler(on_ucx_log);
