@@ -6,6 +6,7 @@
 #include "core/ucx/listener_calls.hpp"
 #include "core/ucx/worker_calls.hpp"
 #include "coucx/base/log.hpp"
+#include "coucx/coro/when.hpp"
 #include "coucx/io/timer.hpp"
 #include "io/tcp_socket.hpp"
 
@@ -83,12 +84,34 @@ class listener_state final : public counted {
 
 namespace {
 
+/// UCX refuses a connection if these differ, and tells neither side why.
+std::string what_must_match(const worker_state& worker) {
+  return std::string("the peer's error mode must be ") +
+         (worker.context->options.shared_fate ? "UCP_ERR_HANDLING_MODE_NONE, for shared fate"
+                                              : "UCP_ERR_HANDLING_MODE_PEER") +
+         ", and its UCX_UNIFIED_MODE like ours";
+}
+
+/// A coucx listener greets us in the same step in which UCX connects it.
+task<> expect_greeting(connection& link, duration patience) {
+  co_await link.connect_transport();
+  co_await sleep_for(patience);
+  raise(errc::incompatible, "connect",
+        link.label() + ", which ignores coucx's greeting (pass peer_kind::plain for a program on UCP alone)");
+}
+
 ref<connection> open_endpoint(worker_state& worker, bool coucx_peer, const socket_address& peer,
                               ucp_ep_params_t& params) {
   if (worker.state().failed()) raise(worker.state(), "connecting through a worker that has stopped");
   auto state = make_ref<connection>(worker, coucx_peer, peer.to_string());
   state->claim();
-  state->open(params);
+  try {
+    state->open(params);
+  } catch (const error& failure) {
+    if ((params.field_mask & UCP_EP_PARAM_FIELD_CONN_REQUEST) == 0) throw;
+    if (failure.code() != std::errc::not_supported && failure.code() != std::errc::invalid_argument) throw;
+    raise(errc::incompatible, "accepting a client", peer.to_string() + " (" + what_must_match(worker) + ')');
+  }
   state->greet();
   return state;
 }
@@ -99,7 +122,7 @@ task<endpoint> accept_next(ref<listener_state> listener) {
 }
 
 task<endpoint> connect_natively(ref<worker_state> worker, std::string host, std::uint16_t port,
-                                peer_kind kind) {
+                                peer_kind kind, duration limit) {
   if (worker->one_peer())
     raise(errc::invalid_argument, "connecting to a listener from a worker for one peer");
   const auto addresses = co_await resolve(host, port);
@@ -110,10 +133,15 @@ task<endpoint> connect_natively(ref<worker_state> worker, std::string host, std:
   params.flags = UCP_EP_PARAMS_FLAGS_CLIENT_SERVER;
   if (kind == peer_kind::coucx) params.flags |= UCP_EP_PARAMS_FLAGS_SEND_CLIENT_ID;
   endpoint peer(open_endpoint(*worker, kind == peer_kind::coucx, address, params));
-  const auto connected = co_await as_result(peer.state().until_connected());
-  if (connected) co_return std::move(peer);
-  throw error(connected.error() == errc::peer_lost ? errc::refused : connected.error(),
-              "connect to " + peer.peer_name());
+  try {
+    co_await when_any(peer.state().until_connected(), expect_greeting(peer.state(), limit.get() / 2));
+  } catch (const error& failure) {
+    if (failure.code() != errc::peer_lost && failure.code() != errc::refused) throw;
+    raise(errc::refused, "connect",
+          address.to_string() + " (if it is listening and did not reject us: " + what_must_match(*worker) +
+              ')');
+  }
+  co_return std::move(peer);
 }
 
 }  // namespace
@@ -172,8 +200,8 @@ ucp_listener_h listener::native_handle() const noexcept { return state_ ? state_
 
 task<endpoint> connect_to_listener(worker& local, std::string host, std::uint16_t port, peer_kind peer,
                                    duration limit) {
-  auto connecting =
-      with_timeout(limit, detail::connect_natively(detail::ref(&local.state()), std::move(host), port, peer));
+  auto connecting = with_timeout(
+      limit, detail::connect_natively(detail::ref(&local.state()), std::move(host), port, peer, limit));
   co_return co_await connecting;
 }
 

@@ -35,7 +35,8 @@ int be_side(std::string_view transport, std::uint16_t port, bool is_server) try 
   loop.run(with_timeout(30s, exchange_with(here, is_server ? here.accept() : here.dial(port), is_server)));
   return 0;
 } catch (const error& failure) {
-  const bool is_refusal = failure.code() == errc::incompatible || failure.code() == errc::invalid_argument;
+  const bool is_refusal = failure.code() == errc::incompatible || failure.code() == errc::invalid_argument ||
+                          failure.code() == errc::refused;
   std::cerr << failure.what() << '\n';
   return is_refusal &&
                  std::string_view(failure.what()).find(std::getenv(name_variable)) != std::string_view::npos

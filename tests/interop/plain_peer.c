@@ -1,15 +1,17 @@
 /* A peer written in C on UCP alone, with UCX's default settings.
  *
- *   plain_peer ADDRESS PORT echo|flood
+ *   plain_peer ADDRESS PORT echo|flood|careless|tagless|listen
  *
  * It connects to a UCX listener, and then echoes tags, stream bytes and active messages,
  * offers a region, and copies within ours. With "flood" it sends active messages until that fails.
+ * The other parts only wait: without failure handling, without tags, or as a listener.
  */
 
 #include <arpa/inet.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <time.h>
 #include <ucp/api/ucp.h>
 
 enum {
@@ -129,12 +131,44 @@ static void trade_regions(ucp_context_h context) {
   receive_tag(buffer, room, tag_done);
 }
 
+static ucp_ep_params_t endpoint_params(int handles_failure) {
+  const ucp_ep_params_t params = {
+      .field_mask = UCP_EP_PARAM_FIELD_ERR_HANDLING_MODE | UCP_EP_PARAM_FIELD_ERR_HANDLER,
+      .err_mode = handles_failure ? UCP_ERR_HANDLING_MODE_PEER : UCP_ERR_HANDLING_MODE_NONE,
+      .err_handler = {on_error, NULL}};
+  return params;
+}
+
+static void on_request(ucp_conn_request_h request, void* unused) {
+  (void)unused;
+  ucp_ep_params_t params = endpoint_params(1);
+  params.field_mask |= UCP_EP_PARAM_FIELD_CONN_REQUEST;
+  params.conn_request = request;
+  check(ucp_ep_create(worker, &params, &peer));
+}
+
+static void listen_on(ucs_sock_addr_t place) {
+  const ucp_listener_params_t params = {
+      .field_mask = UCP_LISTENER_PARAM_FIELD_SOCK_ADDR | UCP_LISTENER_PARAM_FIELD_CONN_HANDLER,
+      .sockaddr = place,
+      .conn_handler = {on_request, NULL}};
+  ucp_listener_h listener = NULL;
+  check(ucp_listener_create(worker, &params, &listener));
+}
+
+static void wait_a_minute(void) {
+  for (const time_t end = time(NULL) + 60; time(NULL) < end;) ucp_worker_progress(worker);
+  _Exit(0);
+}
+
 int main(int argc, char** argv) {
   if (argc != 4) return 2;
+  const int careless = strcmp(argv[3], "careless") == 0;
+  const int tagless = strcmp(argv[3], "tagless") == 0;
   ucp_context_h context = NULL;
   const ucp_params_t wanted = {
       .field_mask = UCP_PARAM_FIELD_FEATURES,
-      .features = UCP_FEATURE_TAG | UCP_FEATURE_STREAM | UCP_FEATURE_AM | UCP_FEATURE_RMA};
+      .features = (tagless ? 0 : UCP_FEATURE_TAG) | UCP_FEATURE_STREAM | UCP_FEATURE_AM | UCP_FEATURE_RMA};
   check(ucp_init(&wanted, NULL, &context));
   const ucp_worker_params_t defaults = {0};
   check(ucp_worker_create(context, &defaults, &worker));
@@ -147,14 +181,17 @@ int main(int argc, char** argv) {
   const struct sockaddr_in server = {.sin_family = AF_INET,
                                      .sin_port = htons((uint16_t)strtoul(argv[2], NULL, 10)),
                                      .sin_addr = {inet_addr(argv[1])}};
-  const ucp_ep_params_t params = {.field_mask = UCP_EP_PARAM_FIELD_FLAGS | UCP_EP_PARAM_FIELD_SOCK_ADDR |
-                                                UCP_EP_PARAM_FIELD_ERR_HANDLING_MODE |
-                                                UCP_EP_PARAM_FIELD_ERR_HANDLER,
-                                  .flags = UCP_EP_PARAMS_FLAGS_CLIENT_SERVER,
-                                  .err_mode = UCP_ERR_HANDLING_MODE_PEER,
-                                  .err_handler = {on_error, NULL},
-                                  .sockaddr = {(const struct sockaddr*)&server, sizeof(server)}};
+  const ucs_sock_addr_t place = {(const struct sockaddr*)&server, sizeof(server)};
+  if (strcmp(argv[3], "listen") == 0) {
+    listen_on(place);
+    wait_a_minute();
+  }
+  ucp_ep_params_t params = endpoint_params(!careless);
+  params.field_mask |= UCP_EP_PARAM_FIELD_FLAGS | UCP_EP_PARAM_FIELD_SOCK_ADDR;
+  params.flags = UCP_EP_PARAMS_FLAGS_CLIENT_SERVER;
+  params.sockaddr = place;
   check(ucp_ep_create(worker, &params, &peer));
+  if (careless || tagless) wait_a_minute();
   finish(ucp_ep_flush_nbx(peer, &plain));
 
   flooding = strcmp(argv[3], "flood") == 0;

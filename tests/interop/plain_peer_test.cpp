@@ -61,6 +61,34 @@ TRANSPORT_TEST(plain_peers, one_that_floods_us_is_cut_off) {
   EXPECT_EQ(reason, errc::overflow);
 }
 
+TCP_TEST(plain_peers, one_with_another_error_mode_or_other_features_is_named_in_the_error) {
+  worker local(loop, ucx);
+  listener entrance(local, listener_host(), 0);
+  const process careless = start_plain_peer(entrance, "careless");
+  const auto refusal = co_await failure_of(entrance.accept());
+  EXPECT_EQ(refusal.first, errc::incompatible);
+  EXPECT_NE(refusal.second.find("UCP_ERR_HANDLING_MODE_PEER"), std::string::npos) << refusal.second;
+
+  const process tagless = start_plain_peer(entrance, "tagless");
+  auto peer = co_await entrance.accept();
+  const auto silence = co_await failure_of(with_timeout(100ms, peer.tag_send_sync("anyone?", 1)));
+  EXPECT_NE(silence.second.find("UCP_FEATURE"), std::string::npos) << silence.second;
+}
+
+TCP_TEST(plain_peers, a_listener_that_is_taken_for_coucx_is_named_in_the_error) {
+  worker local(loop, ucx);
+  const std::uint16_t port = acceptor(local, "127.0.0.1", 0).port();
+  const process server({COUCX_PLAIN_PEER, "127.0.0.1", std::to_string(port), "listen"},
+                       {"UCX_LOG_LEVEL=error"});
+  std::pair<std::error_code, std::string> failure{errc::refused, ""};
+  while (failure.first == errc::refused) {  // Until it listens.
+    co_await sleep_for(20ms);
+    failure = co_await failure_of(connect_to_listener(local, "127.0.0.1", port, peer_kind::coucx, 3s));
+  }
+  EXPECT_EQ(failure.first, errc::incompatible);
+  EXPECT_NE(failure.second.find("peer_kind::plain"), std::string::npos) << failure.second;
+}
+
 TRANSPORT_TEST(plain_peers, raw_addresses_work_both_ways) {
   worker left(loop, ucx);
   worker right(loop, ucx);

@@ -50,6 +50,15 @@ task<std::error_code> error_of(Op op) {
   co_return outcome.error();
 }
 
+/// The error that `op` throws, and its text.
+template <operation Op>
+task<std::pair<std::error_code, std::string>> failure_of(Op op) try {
+  co_await op;
+  co_return {};
+} catch (const std::system_error& failure) {
+  co_return {failure.code(), failure.what()};
+}
+
 /// The error that `action` throws, and its text.
 template <class Action>
 std::pair<std::error_code, std::string> thrown_by(Action action) {

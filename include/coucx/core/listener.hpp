@@ -74,8 +74,9 @@ class listener {
   detail::handle_ref<detail::listener_state> state_;
 };
 
-/// Connects `local` to a UCX listener. Fails with errc::refused if there is none or it rejects us, and
-/// with errc::timed_out after `limit`. Cancelling it is harmless.
+/// Connects `local` to a UCX listener. Fails with errc::refused if there is none or it rejects us, with
+/// errc::incompatible if it is not what `peer` says, and with errc::timed_out after `limit`. Cancelling it is
+/// harmless.
 /// @ingroup connections
 task<endpoint> connect_to_listener(worker& local, std::string host, std::uint16_t port,
                                    peer_kind peer = peer_kind::coucx,

@@ -15,7 +15,8 @@ class owned_waiter : public waiter {
     return pinned_->linger([this] { return !pending(); });
   }
   [[nodiscard]] std::string_view peer() const noexcept override {
-    return pinned_ ? std::string_view(pinned_->label()) : std::string_view();
+    if (!pinned_) return {};
+    return status_ == errc::cancelled ? pinned_->label_when_silent() : pinned_->label();
   }
 
  protected:

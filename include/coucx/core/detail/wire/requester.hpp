@@ -46,6 +46,10 @@ class requester : public counted {
   [[nodiscard]] bool receivable() const noexcept { return state_.ok() || inbox_readable_; }
   /// Names the peer in messages.
   [[nodiscard]] const std::string& label() const noexcept { return label_; }
+  /// The same for an operation that was given up, with any likely reason why the peer never answered.
+  [[nodiscard]] const std::string& label_when_silent() const noexcept {
+    return silent_label_.empty() ? label_ : silent_label_;
+  }
   /// False once UCX makes no more progress for it.
   [[nodiscard]] bool polled() const noexcept { return poller_ != nullptr; }
 
@@ -92,6 +96,7 @@ class requester : public counted {
   bool inbox_readable_ = false;
   source* poller_ = nullptr;
   std::string label_;
+  std::string silent_label_;
   std::size_t as_is_below_;
 
  private:
