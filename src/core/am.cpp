@@ -15,11 +15,22 @@ task<> am_message::fetch(std::span<const mutable_buffer> pieces) {
   const auto origin = origin_;
 
   if (has_payload()) {
-    const auto copied = detail::scatter(*message->worker_pin->context, payload(), pieces);
-    if (copied.failed()) detail::raise(copied, name);
+    detail::piece_cursor room(pieces);
+    for (std::size_t done = 0; done < message->size; done += detail::copy_slice) {
+      if (done != 0) co_await yield();
+      const const_buffer slice(message->data + done, std::min(message->size - done, detail::copy_slice));
+      if (const auto copied = room.write(*origin->context, done, slice); copied.failed())
+        detail::raise(copied, name);
+    }
     co_return;
   }
-
+  if (message->offer != 0 && detail::cpu_may_touch_all(pieces)) {
+    const detail::status pulled =
+        co_await detail::pull_into(*sender(), message->offer, message->size, pieces);
+    if (pulled.failed()) detail::raise(pulled, name, origin->label());
+    if (message->now == detail::inbound::stage::announced) message->skip_payload();
+    co_return;
+  }
   const detail::iov_list list(pieces);
   if (list.mixes_memory_types()) detail::raise(errc::invalid_argument, name);
   const mutable_buffer whole = pieces.size() == 1 ? pieces[0] : mutable_buffer();

@@ -219,6 +219,7 @@ void channel_receiver::run() {
     }
     copy_loan(arrived);
     copied = true;
+    if (is_uncopied_loan(arrived)) endpoint_.loop->defer(*this);
   }
   serve();
 }
@@ -242,14 +243,18 @@ void channel_receiver::copy_loan(inbound& arrived) noexcept {
       reject(errno == EMFILE || errno == ENFILE || errno == ENOMEM ? errc::no_resources : errc::peer_lost);
       return;
     }
-    block copy(loan.size);
-    std::memcpy(copy.data(), source->data() + loan.offset, loan.size);
+    if (loan_copied_ == 0) loan_copy_ = block(loan.size);
+    const std::size_t count = std::min<std::size_t>(loan.size - loan_copied_, 2 * copy_slice);
+    std::memcpy(loan_copy_.data() + loan_copied_, source->data() + loan.offset + loan_copied_, count);
+    loan_copied_ += count;
+    if (loan_copied_ < loan.size) return;
+    loan_copied_ = 0;
     std::atomic_thread_fence(std::memory_order_acquire);
     if (!lease_.live()) {
       reject(errc::peer_lost);
       return;
     }
-    arrived.assign(std::move(copy), loan.size);
+    arrived.assign(std::move(loan_copy_), loan.size);
     post_frame(endpoint_, id_, repaid_frame());
   });
 }
@@ -276,6 +281,8 @@ void channel_receiver::drop_unread() noexcept {
   early_.clear();
   discarded_.clear();
   mappings_.clear();
+  loan_copy_ = {};
+  loan_copied_ = 0;
 }
 
 }  // namespace coucx::detail

@@ -10,6 +10,8 @@ namespace {
 struct pooled_send final : owned_send {
   explicit pooled_send(pooled_buffer owned) : buffer(std::move(owned)) {}
   pooled_buffer buffer;
+  const const_buffer bytes = buffer;
+  offer paced;
 };
 
 constexpr std::size_t batch_size_for(std::size_t message_size) {
@@ -106,7 +108,7 @@ task<status> channel_sender::send(std::span<const const_buffer> pieces, pooled_b
 
   if (size <= max_batched && !lendable()) {
     block staged;  // Only a copy from a device can fail, and must not leave half a message in the batch.
-    if (!std::ranges::all_of(pieces, [](const const_buffer& each) { return cpu_may_touch(each); })) {
+    if (!cpu_may_touch_all(pieces)) {
       staged = block(size);
       if (const status copied = gather(*endpoint_.context, pieces, staged.data()); copied.failed())
         co_return copied;
@@ -165,13 +167,17 @@ std::uint32_t channel_sender::start_large(std::size_t size) noexcept {
 task<status> channel_sender::send_by_rendezvous(std::span<const const_buffer> pieces, pooled_buffer owned) {
   const std::size_t size = total_size(pieces);
   if (owned.capacity() != 0) {
-    std::unique_ptr<owned_send> carrier = std::make_unique<pooled_send>(std::move(owned));
+    auto pooled = std::make_unique<pooled_send>(std::move(owned));
+    pooled->paced.precede_send(endpoint_, {&pooled->bytes, 1});
+    std::unique_ptr<owned_send> carrier = std::move(pooled);
     const large_frame header{.sequence = start_large(size)};
     endpoint_.post(id_, bytes_of(header), pieces[0], carrier, UCP_AM_SEND_FLAG_RNDV);
     co_return endpoint_.state();
   }
   outgoing_payload payload;
   if (const status prepared = payload.prepare(endpoint_, pieces); prepared.failed()) co_return prepared;
+  offer paced;
+  paced.precede_send(endpoint_, pieces);
   large_frame header;
   auto call = ucp_call(&endpoint_, "channel::send", payload.whole(), [&](ucp_request_param_t& param) {
     header.sequence = start_large(size);

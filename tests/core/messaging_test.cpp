@@ -391,6 +391,72 @@ TRANSPORT_TEST(active_messages, bad_ids_and_headers_are_refused) {
   co_await when_all(a.am_send(0, {}, {}), b.am_recv(0));
 }
 
+TRANSPORT_TEST(tags, huge_messages_of_every_family_cross_and_keep_their_order) {
+  auto [a, b] = co_await connected();
+  channel out(a);
+  channel in(b);
+  buffer_pool pool(ucx);
+  const bytes first = pattern(detail::paced_above + 1, 1);
+  const bytes second = pattern(detail::paced_above + 1, 2);
+  const std::array<const_buffer, 3> pieces{std::span(second).first(5), {}, std::span(second).subspan(5)};
+  auto pooled = co_await pool.acquire(first.size());
+  std::ranges::copy(first, pooled.data());
+  task_group sending;
+  sending.spawn(a.tag_send(first, 1));
+  sending.spawn(a.am_send(1, {}, pieces));
+  sending.spawn(a.tag_send("short"sv, 1));
+  sending.spawn(a.tag_send(pieces, 1));
+  sending.spawn(a.tag_send_sync(first, 2));
+  sending.spawn(a.am_send(1, {}, first));
+  sending.spawn(out.send(pieces));
+  sending.spawn(out.send(std::move(pooled)));
+
+  bytes room(first.size());
+  EXPECT_FAILS(errc::truncated, b.tag_recv(std::span(room).first(100), 2));
+  for (const const_buffer& wanted : {const_buffer(first), const_buffer("short"sv), const_buffer(second)}) {
+    const tag_info got = co_await b.tag_recv(room, 1);
+    EXPECT_TRUE(same(std::span(room).first(got.size), wanted));
+  }
+  auto announced = co_await b.am_recv_header(1);
+  co_await announced.fetch(room);
+  EXPECT_TRUE(same(room, second));
+  const auto [active, piped, lent] = co_await when_all(b.am_recv(1), in.recv(), in.recv());
+  EXPECT_TRUE(same(active.payload(), first) && same(piped, second) && same(lent, first));
+  co_await sending.join();
+  co_await when_all(a.close(), b.close());
+}
+
+TRANSPORT_TEST(tags, a_huge_receive_that_is_cancelled_halfway_leaves_the_message_for_the_next) {
+  if (over_rdma()) co_return;  // A card finishes it by itself.
+  auto [a, b] = co_await connected();
+  const bytes sent = pattern(40 * mib);
+  bytes room(sent.size());
+  task_group sending;
+  sending.spawn(a.tag_send(sent, 1));
+  task_group receiving;
+  receiving.spawn(b.tag_recv(room, 1), [](tag_info) { ADD_FAILURE() << "the loop got no turn meanwhile"; });
+  while (room[5] == std::byte() && room[6] == std::byte()) co_await yield();
+  receiving.cancel();
+  co_await receiving.join();
+  const auto whole = co_await b.tag_recv_message(1);
+  EXPECT_TRUE(same(whole.data, sent));
+  EXPECT_EQ(room.back(), std::byte());
+  co_await sending.join();
+}
+
+TRANSPORT_TEST(streams, a_long_receive_that_gives_up_puts_everything_back_before_the_next_reads) {
+  auto [a, b] = co_await connected();
+  const bytes sent = pattern(3 * mib);
+  bytes first(sent.size() + 1);
+  bytes second(sent.size());
+  const std::array<mutable_buffer, 2> pieces{std::span(first).first(7), std::span(first).subspan(7)};
+  const auto [failure, count, none] =
+      co_await when_all(error_of(with_timeout(200ms, b.stream_recv_exactly(pieces))),
+                        b.stream_recv_exactly(second), a.stream_send(sent));
+  EXPECT_EQ(failure, errc::timed_out);
+  EXPECT_TRUE(same(second, sent));
+}
+
 TRANSPORT_TEST(tags, registered_and_pooled_memory_work_in_every_family) {
   auto [a, b] = co_await connected();
   buffer_pool pool(ucx);

@@ -87,9 +87,9 @@ struct shortages : ::testing::TestWithParam<std::tuple<std::string, way>> {
   }
 
   void expect_recovery() {
-    loop.run(sleep_for(100ms));
+    loop.run(sleep_for(20ms));
     EXPECT_TRUE(try_exchange([] {}));
-    loop.run(sleep_for(100ms));
+    loop.run(sleep_for(20ms));
   }
 
   event_loop loop;
@@ -141,7 +141,11 @@ TEST_P(shortages, of_descriptors_at_any_point_end_nothing_but_the_connection) {
     std::vector<int> taken;
     for (int fd = 0; (fd = ::open("/dev/null", O_RDONLY | O_CLOEXEC)) >= 0;) taken.push_back(fd);
     for (std::size_t i = 0; i < left; ++i, taken.pop_back()) ::close(taken.back());
-    succeeded = try_exchange([&] { std::ranges::for_each(taken, ::close); });
+    const auto give_back = [&] { std::ranges::for_each(std::exchange(taken, {}), ::close); };
+    // A client that cannot even be accepted waits in the kernel's queue until the shortage is over.
+    task_group relief;
+    relief.spawn(sleep_for(left < 3 ? 100ms : 1h), [&](std::monostate) { give_back(); });
+    succeeded = try_exchange(give_back) && left >= 3;
     expect_recovery();
   }
   ::setrlimit(RLIMIT_NOFILE, &usual);

@@ -123,6 +123,7 @@ void connection::on_late_read() noexcept {
 void connection::tear_down() noexcept {
   if (std::exchange(stage_, life_stage::ended) == life_stage::ended || native_ == nullptr) return;
   stop_receiving();
+  outflows.end_all();
   if (notifier_) notifier_->stop();
   const bool ours = !context->origin.inherited();
   // A set-up message of UCX's that found the endpoint gone would make a stray one.
@@ -137,6 +138,7 @@ void connection::tear_down() noexcept {
   if (worker->one_peer()) worker->halt(state_);
 
   transfers.abandon_all(state_);
+  inflows.end_all(state_);
   end_receivers();
   calls.end_all(state_);
   for (attachment& each : attachments) each.on_teardown();

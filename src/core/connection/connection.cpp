@@ -61,7 +61,7 @@ void connection::attach_socket(descriptor socket, std::string peer_name) {
 
 void connection::learn_path() {
   path_ = path::of(ucx::transports_of(native_), parent().profile().transport, frames_tags_);
-  if (path_.rdma) as_is_below_ = std::min(as_is_below_, card_copy_limit);
+  as_is_below_ = std::min(as_is_below_, path_.rdma ? card_copy_limit : paced_above + 1);
 
   worker->follow(*this);
 }
@@ -125,10 +125,6 @@ task<> connection::until_connected() {
 void connection::on_control(const control_frame& frame, const_buffer payload) noexcept {
   const overloaded act{
       [&](const hello_frame& hello) { on_hello(hello, payload); },
-      [](const credit_frame&) {},
-      [](const shortage_frame&) {},
-      [](const sync_frame&) {},
-      [](const header_frame&) {},
       [&](const close_frame&) { on_peer_closed(); },
       [&](const closed_frame&) { fail(stage_ == life_stage::closing ? errc::closed : errc::malformed); },
       [&](const reset_frame&) { fail(errc::peer_lost); },
@@ -139,7 +135,10 @@ void connection::on_control(const control_frame& frame, const_buffer payload) no
         changed.notify_all();
       },
       [&](const put_frame& put) { serve(*this, put, payload); },
-      [&](const auto& request) { serve(*this, request); }};
+      [&](const get_frame& get) { serve(*this, get); },
+      [&](const atomic_frame& atomic) { serve(*this, atomic); },
+      [&](const ping_frame& ping) { serve(*this, ping); },
+      [](const auto& /*taken by peer_link*/) {}};
   std::visit(act, frame);
 }
 
@@ -150,6 +149,7 @@ std::vector<std::string_view> connection::waits() const {
   for (const flow& each : flows_) names.insert(names.end(), each.waiting(), "credit to send");
   changed.list_names(names);
   names.insert(names.end(), calls.size(), "served remote access");
+  names.insert(names.end(), inflows.size(), "the rest of a transfer");
   list_receivers(names);
   for (const attachment& each : attachments) each.list_waits(names);
   return names;

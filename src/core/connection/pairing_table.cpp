@@ -16,7 +16,8 @@ constexpr std::uint64_t ordinal_limit = 65'535;
 // A new endpoint takes over the TCP connection that its peer has made. If that has been reset, UCX connects
 // again but loses track of the endpoint, and aborts when it is closed.
 void pairing_table::notice_closed_sockets() noexcept {
-  if (!worker_.one_peer()) worker_.drain();
+  // The kernel reports sockets in turn, so a flood on others cannot hide one for longer.
+  if (!worker_.one_peer()) worker_.drain(std::min<std::size_t>(16 + (2 * worker_.links().size()), 1024));
 }
 
 ref<connection> pairing_table::create(const address& peer, bool shared_memory) {

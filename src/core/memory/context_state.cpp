@@ -1,5 +1,6 @@
 #include "coucx/core/detail/memory/context_state.hpp"
 #include "core/memory/device_copier.hpp"
+#include "coucx/core/detail/memory/piece_cursor.hpp"
 
 namespace coucx::detail {
 
@@ -35,26 +36,11 @@ context_state::~context_state() = default;
 }
 
 status gather(context_state& copier, std::span<const const_buffer> pieces, std::byte* to) noexcept {
-  for (const const_buffer& piece : pieces) {
-    if (const status copied = copier.copy({to, piece.size()}, piece); copied.failed()) return copied;
-    to += piece.size();
-  }
-  return {};
+  return piece_cursor(pieces).read(copier, 0, {to, total_size(pieces)});
 }
 
-status scatter(context_state& copier, const_buffer from, std::span<const mutable_buffer> pieces,
-               std::size_t offset) noexcept {
-  std::size_t done = 0;
-  for (const mutable_buffer& piece : pieces) {
-    const std::size_t skipped = std::min(offset, piece.size());
-    const std::size_t count = std::min(piece.size() - skipped, from.size() - done);
-    const status copied =
-        copier.copy({piece.data() + skipped, count, piece.type()}, {from.data() + done, count, from.type()});
-    if (copied.failed()) return copied;
-    offset -= skipped;
-    done += count;
-  }
-  return {};
+status scatter(context_state& copier, const_buffer from, std::span<const mutable_buffer> pieces) noexcept {
+  return piece_cursor(pieces).write(copier, 0, from);
 }
 
 }  // namespace coucx::detail

@@ -120,6 +120,8 @@ task<status> send_pieces(send_kind kind, peer_link& endpoint, const envelope& to
     co_return prepared;
   endpoint.count_sent(size);
   turn = {};  // The next sender is only queued, so this send still starts first.
+  offer paced;
+  if (kind != send_kind::stream) paced.precede_send(endpoint, pieces);
   auto call = send_call(kind, endpoint, to, size, payload);
   co_return co_await status_of(call);
 }

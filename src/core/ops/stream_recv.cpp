@@ -9,20 +9,15 @@ void stream_recv_waiter::begin() noexcept {
     status_ = from.receivable() ? errc::feature_disabled : from.state();
     return;
   }
-  if (into.size() == 0) [[unlikely]] {
+  if (capacity == 0) [[unlikely]] {
     status_ = {};
     return;
   }
   if (from.state().failed()) from.worker->digest();  // Data may have come with the close.
   from.stream.receive(*this);
-  from.consumed(family::stream, from.stream.take_consumed());
   if (!pending()) return;
-  if (from.state().failed()) {
-    from.stream.withdraw(*this, from.state());
-  } else {
-    memory_ = region::pin_of(into.registration());
-    from.touch();
-  }
+  memory_ = region::pin_of(pieces_.front().registration());
+  from.touch();
 }
 
 bool stream_recv_waiter::linger() noexcept {
@@ -53,14 +48,8 @@ bool stream_recv_op::take_from_ucx() noexcept {
   return (arrived() || from.worker->linger(arrived)) && filled_ != 0;
 }
 
-// Through one buffer, so that a cancellation can put everything back.
 task<std::size_t> stream_recv_pieces(ref<peer_link> endpoint, std::span<const mutable_buffer> pieces) {
-  const block whole(total_size(pieces));
-  co_await stream_recv_op(endpoint.get(), whole.bytes(), true);
-  if (const status copied = scatter(*endpoint->context, whole.bytes(), pieces); copied.failed()) {
-    raise(copied, "stream_recv");
-  }
-  co_return whole.size();
+  co_return co_await wait_as<stream_recv_waiter>(endpoint.get(), pieces, true);
 }
 
 }  // namespace coucx::detail

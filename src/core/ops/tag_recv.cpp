@@ -44,7 +44,9 @@ void tag_recv_waiter::post() {
     return;
   }
   native_tags& natives = query_.worker->native_tags;
-  const bool suits_ucx = receives && natives.takes_receives();
+  const peer_link* sender = query_.worker->links().sole();
+  const bool suits_ucx =
+      receives && natives.takes_receives() && (sender == nullptr || !sender->paces(capacity));
   if (!suits_ucx && !query_.is_links()) natives.collect();
   if (!inbox.try_serve(*this)) suits_ucx ? post_to_ucx() : inbox.enlist(*this);
   natives.review();

@@ -21,18 +21,19 @@ namespace {
                                               const ucp_am_recv_param_t* param) noexcept {
   const auto [worker, id] = *static_cast<const am_router::target*>(to);
   const auto has = [param](std::uint64_t flag) { return (param->recv_attr & flag) != 0; };
-  const arrival message{id,
-                        {header, header_size},
-                        data,
-                        size,
-                        has(UCP_AM_RECV_ATTR_FLAG_DATA) && worker->descriptors.have_room_for(size),
-                        has(UCP_AM_RECV_ATTR_FLAG_RNDV),
-                        has(UCP_AM_RECV_ATTR_FIELD_REPLY_EP) ? param->reply_ep : nullptr};
+  arrival message{id,
+                  {header, header_size},
+                  data,
+                  size,
+                  has(UCP_AM_RECV_ATTR_FLAG_DATA) && worker->descriptors.have_room_for(size),
+                  has(UCP_AM_RECV_ATTR_FLAG_RNDV),
+                  has(UCP_AM_RECV_ATTR_FIELD_REPLY_EP) ? param->reply_ep : nullptr};
   peer_link* sender = worker->links().find(message.reply_to);
   if (sender == nullptr) [[unlikely]] {
     worker->meet(message);
     sender = worker->links().find(message.reply_to);
   }
+  if (message.rendezvous && sender != nullptr) message.offer = sender->take_offer(size);
   return deliver(*worker, sender, message);
 }
 

@@ -6,6 +6,7 @@ std::optional<control_frame> parse_control(const_buffer header, std::size_t payl
   const bool bare = payload_size == 0;
   const overloaded is_valid{[](const hello_frame&) { return true; },
                             [](const put_frame&) { return true; },
+                            [&](const piece_frame& piece) { return bare == (piece.fault != 0); },
                             [&](const header_frame&) { return payload_size <= max_user_header; },
                             [&](const credit_frame& credit) {
                               return bare && static_cast<std::size_t>(credit.which) < family_count;

@@ -2,24 +2,40 @@
 
 #include "coucx/core/detail/wire/control.hpp"
 
+#include "coucx/core/detail/wire/peer_link.hpp"
+
 namespace coucx::detail {
 
 class inbound::fetcher final : public transfer, public recycled {
  public:
-  fetcher(requester& from, inbound& message, job& then) : transfer(&from), then(&then), message_(&message) {}
+  fetcher(requester& from, inbound& message) : transfer(&from), message_(&message) {}
 
   void done(status outcome) noexcept override {
-    message_->fetcher_ = nullptr;
-    message_->failure = outcome;
-    message_->now = outcome.ok() ? stage::complete : stage::gone;
-    if (then != nullptr) owner_->loop->post(*then);
+    message_->end_fetch(*owner_, outcome);
     delete this;
   }
 
-  job* then;
-
  private:
   ref<inbound> message_;
+};
+
+class inbound::puller final : public pull, public recycled {
+ public:
+  puller(peer_link& from, inbound& message)
+      : from_(from), message_(&message), room_(message.storage_.bytes()) {}
+
+  void start() noexcept { pull::start(from_, message_->offer, room_.size(), {&room_, 1}); }
+
+ private:
+  void on_end(status outcome) noexcept override {
+    message_->skip_payload();
+    message_->end_fetch(from_, outcome);
+    delete this;
+  }
+
+  peer_link& from_;
+  ref<inbound> message_;
+  const mutable_buffer room_;
 };
 
 [[gnu::noinline]] void inbound::release_descriptor() noexcept {
@@ -32,7 +48,7 @@ class inbound::fetcher final : public transfer, public recycled {
     ucp_am_data_release(home_.worker, descriptor_);
   }
   --home_.count;
-  if (now == stage::announced && worker_pin) worker_pin->touch();  // The sender is being told.
+  if (now != stage::complete && worker_pin) worker_pin->touch();  // The sender is being told.
 }
 
 [[gnu::flatten]] void inbound::destroy() noexcept {
@@ -44,27 +60,39 @@ class inbound::fetcher final : public transfer, public recycled {
 }
 
 void inbound::fetch(requester& from, job& then) noexcept {
+  const ref self(this);
+  after_fetch_ = &then;
+  now = stage::fetching;
+  fetcher* made = nullptr;
   const bool has_room = from.or_fail([&] {
     assign(block(size), size);
-    fetcher_ = new fetcher(from, *this, then);
+    if (offer != 0) {
+      (new puller(static_cast<peer_link&>(from), *this))->start();
+    } else {
+      made = new fetcher(from, *this);
+    }
   });
-  if (!has_room) {
-    now = stage::gone;
-    failure = errc::no_resources;
-    from.loop->post(then);
-    return;
-  }
+  if (!has_room) end_fetch(from, errc::no_resources);
+  if (made == nullptr) return;
   ucp_request_param_t param;
-  fetcher_->prepare(param);
+  made->prepare(param);
   param.op_attr_mask |= UCP_OP_ATTR_FIELD_MEMORY_TYPE;
   param.memory_type = UCS_MEMORY_TYPE_HOST;
-  fetcher_->use_memory(param, storage_.bytes());
+  made->use_memory(param, storage_.bytes());
   void* returned = receive_into(storage_.data(), size, param);
-  if (fetcher_ != nullptr) fetcher_->track(from, returned);  // Otherwise UCX has called back already.
+  if (now == stage::fetching) made->track(from, returned);  // Otherwise UCX has called back already.
 }
 
-void inbound::disown() noexcept {
-  if (fetcher_ != nullptr) fetcher_->then = nullptr;
+void inbound::end_fetch(requester& from, status outcome) noexcept {
+  failure = outcome;
+  now = outcome.ok() ? stage::complete : stage::gone;
+  if (after_fetch_ != nullptr) from.loop->post(*after_fetch_);
+}
+
+void inbound::skip_payload() noexcept {
+  release_descriptor();
+  descriptor_ = nullptr;
+  now = stage::gone;
 }
 
 void inbound::assign(block storage, std::size_t length) noexcept {

@@ -34,8 +34,16 @@ void native_tags::collect() noexcept {
 
 void native_tags::take(ucp_tag_message_h oldest, ucp_tag_recv_info_t found) {
   peer_link* sender = worker_.links().sole();
-  const auto queued = worker_.tags.prepare(
-      found.sender_tag, {native_tag_id, {}, oldest, found.length, true, true, nullptr}, sender);
+  const auto queued = worker_.tags.prepare(found.sender_tag,
+                                           {native_tag_id,
+                                            {},
+                                            oldest,
+                                            found.length,
+                                            true,
+                                            true,
+                                            nullptr,
+                                            sender != nullptr ? sender->take_offer(found.length) : 0},
+                                           sender);
   ucp_tag_probe_nb(worker_.native(), 0, 0, 1, &found);
   worker_.tags.add(*queued);
   const bool may_be_synchronous = std::exchange(synchronous_, std::nullopt) == queued->tag;

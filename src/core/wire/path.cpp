@@ -44,6 +44,8 @@ path path::of(std::vector<std::string> transports, const transport_settings& set
   if (tcp_segment >= plain_tcp_segment) found.segment_payload = tcp_segment_payload;
   // UCX would keep a longer part in a far larger buffer, from a pool of 128.
   if (tcp_segment == wide_tcp_segment) found.stream_part = plain_tcp_segment - 256;
+  if (found.rdma) found.stream_part = SIZE_MAX;
+  found.piece_size = tcp_segment == wide_tcp_segment ? wide_segment_payload : found.segment_payload;
   found.stream_as_is = found.rdma ? card_copy_limit - 1 : found.stream_part;
   return found;
 }

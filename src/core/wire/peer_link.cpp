@@ -65,19 +65,25 @@ void peer_link::receive_control(const_buffer header, const_buffer payload) noexc
   const auto frame = parse_control(header, payload.size());
   if (!frame || !speaks_coucx) fail(frame ? errc::incompatible : errc::malformed);
   if (state_.failed()) return;
-  if (const auto* credit = std::get_if<credit_frame>(&*frame)) {
-    outgoing(credit->which).repay(credit->amount);
-  } else if (std::holds_alternative<shortage_frame>(*frame)) {
-    hurry_credit();
-  } else if (const auto* sync = std::get_if<sync_frame>(&*frame)) {
-    worker->native_tags.expect_synchronous(sync->tag);
-  } else if (const auto* early = std::get_if<header_frame>(&*frame)) {
-    or_fail([&] {
-      if (!early_headers_.add(*early, payload)) fail(errc::overflow);
-    });
-  } else {
-    on_control(*frame, payload);
-  }
+  const overloaded act{[&](const credit_frame& credit) { outgoing(credit.which).repay(credit.amount); },
+                       [&](const shortage_frame&) { hurry_credit(); },
+                       [&](const sync_frame& sync) { worker->native_tags.expect_synchronous(sync.tag); },
+                       [&](const header_frame& early) {
+                         or_fail([&] {
+                           if (!early_headers_.add(early, payload)) fail(errc::overflow);
+                         });
+                       },
+                       [&](const piece_frame& piece) {
+                         if (!inflows.on_piece(piece, payload)) fail(errc::malformed);
+                       },
+                       [&](const offer_frame& offered) {
+                         if (worker->one_peer())
+                           worker->native_tags.collect();  // One of them may be due the offer before.
+                         next_offer_ = offered.offer;
+                       },
+                       [&](const pull_frame& pulled) { offer::on_pull(*this, pulled); },
+                       [&](const auto&) { on_control(*frame, payload); }};
+  std::visit(act, *frame);
 }
 
 void peer_link::return_credit(family which, std::uint64_t credit) noexcept {
@@ -129,7 +135,8 @@ bool peer_link::has_unread() const noexcept {
 }
 
 void peer_link::end_receivers() noexcept {
-  stream.fail_waiters(state_);
+  if (!inbox_readable_) stream.clear();
+  stream.serve();
   tags.fail_waiters(state_);
   for (queued_tag& each : unread_tags) {
     if (each.message->id == tag_am_id && each.message->now != inbound::stage::complete)
@@ -142,6 +149,7 @@ void peer_link::discard_inbox() noexcept {
   inbox_readable_ = false;
   worker->follow(*this);
   stream.clear();
+  stream.serve();
   while (!unread_tags.empty()) tag_inbox::drop(unread_tags.front(), state_);
   queues_.for_each([](am_queue& queue) { queue.clear(); });
   for (attachment& each : attachments) each.on_teardown();

@@ -42,9 +42,17 @@ polled_worker::~polled_worker() {
   [[maybe_unused]] const auto* kept = new (std::nothrow) std::shared_ptr<context_state>(owner_);
 }
 
-bool polled_worker::poll() noexcept {
+[[gnu::always_inline]] inline bool polled_worker::take_in() noexcept {
   if (!progress()) return false;
   digest();
+  return true;
+}
+
+bool polled_worker::poll() noexcept {
+  const bool traffic = take_in();
+  if (ready_outflows.empty()) [[likely]]
+    return traffic;
+  ready_outflows.front().pump();
   return true;
 }
 
@@ -70,10 +78,12 @@ void polled_worker::run_out_of_memory() noexcept {
   tags.fail_waiters(errc::no_resources);
 }
 
-void polled_worker::drain() noexcept {
+void polled_worker::drain(std::size_t least) noexcept {
   if (!polled()) return;
   // A transport that has just got work joins in only at the second poll.
-  for (int polls = 0, quiet = 0; polls < 1024 && quiet < 2; ++polls) quiet = poll() ? 0 : quiet + 1;
+  const auto deadline = clock::now() + std::chrono::milliseconds(1);
+  for (std::size_t polls = 0, quiet = 0; quiet < 2 && (polls < least || clock::now() < deadline); ++polls)
+    quiet = take_in() ? 0 : quiet + 1;
   touch();
 }
 
@@ -162,6 +172,7 @@ void polled_worker::follow(peer_link& link) {
   if (label_ != link.label() && link.state().ok()) label_ = link.label();
   state_ = link.state();
   inbox_readable_ = link.inbox_readable();
+  if (link.paces(SIZE_MAX)) as_is_below_ = std::min(as_is_below_, paced_above + 1);
   native_tags.review();
 }
 

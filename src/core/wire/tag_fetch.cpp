@@ -9,6 +9,7 @@ tag_fetch::tag_fetch(queued_tag& message, requester& from, std::span<const mutab
     : transfer(&from),
       message_(&message),
       pieces_(pieces),
+      cursor_(pieces),
       storage_(pieces.empty() ? block(message.size) : block()) {}
 
 void tag_fetch::start(queued_tag& message, requester& from, std::span<const mutable_buffer> pieces) {
@@ -39,24 +40,19 @@ ucp_datatype_t tag_fetch::datatype() noexcept {
 
 status tag_fetch::write(std::size_t offset, const_buffer bytes) noexcept {
   filled_ = std::max(filled_, offset + bytes.size());
+  if (fills_receiver()) return cursor_.write(*owner_->context, offset, bytes);
   const mutable_buffer own = storage_.bytes();
-  return scatter(*owner_->context, bytes, fills_receiver() ? pieces_ : std::span(&own, 1), offset);
+  return piece_cursor(std::span(&own, 1)).write(*owner_->context, offset, bytes);
 }
 
 void tag_fetch::relocate() noexcept {
   disarm();
-  const auto pieces = std::exchange(pieces_, {});
-  if (pieces.empty()) return;
+  if (std::exchange(pieces_, {}).empty()) return;
   if (!owner_->or_fail([this] { storage_ = block(message_->size); })) {
     tag_inbox::drop(*message_, errc::no_resources);
     return;
   }
-  std::size_t moved = 0;
-  for (const mutable_buffer& piece : pieces) {
-    const std::size_t count = std::min(piece.size(), filled_ - moved);
-    copy_host(storage_.data() + moved, piece.data(), count);
-    moved += count;
-  }
+  cursor_.read(*owner_->context, 0, {storage_.data(), filled_});
 }
 
 void tag_fetch::start_grace() noexcept {

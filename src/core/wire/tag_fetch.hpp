@@ -31,6 +31,7 @@ class tag_fetch final : public transfer, timer, public recycled {
 
   ref<queued_tag> message_;
   std::span<const mutable_buffer> pieces_;
+  piece_cursor<mutable_buffer> cursor_;
   block storage_;
   std::size_t filled_ = 0;  // Nothing has been written beyond this.
 };

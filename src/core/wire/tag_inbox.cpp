@@ -23,6 +23,17 @@ ref<queued_tag> unlist(queued_tag& queued) noexcept {
   return ref<queued_tag>::adopt(&queued);
 }
 
+/// Cancelling it loses nothing, since the next receive can pull the payload again.
+class tag_pull final : public pull, public recycled {
+ public:
+  explicit tag_pull(queued_tag& message) noexcept : message_(message) {}
+
+ private:
+  void on_end(status outcome) noexcept override { message_.inbox.on_fetched(message_, outcome); }
+
+  queued_tag& message_;
+};
+
 void end_with(posted_receive& receiver, status outcome) noexcept {
   receiver.unpost();
   receiver.end(outcome);
@@ -117,6 +128,7 @@ void tag_inbox::put_back(ref<queued_tag> claimed) noexcept {
   if (worker_.context->origin.inherited()) return;
   claimed->is_claimed = false;
   claimed->receiver = nullptr;
+  claimed->pulling.reset();
   if (claimed->fetch != nullptr) claimed->fetch->relocate();
   if (!offer(*claimed)) return;
   const auto is_earlier = [&](const queued_tag& each) { return each.order < claimed->order; };
@@ -184,6 +196,13 @@ bool tag_inbox::needs_tag_fetch(const posted_receive& receiver, const queued_tag
 
 bool tag_inbox::fetch_for(posted_receive& receiver, queued_tag& message) noexcept {
   requester& from = is_native(message) ? static_cast<requester&>(worker_) : *message.sender;
+  if (message.message->offer != 0 && message.fetch == nullptr && message.sender->state().ok() &&
+      cpu_may_touch_all(receiver.pieces) &&
+      message.sender->or_fail([&] { message.pulling = std::make_unique<tag_pull>(message); })) {
+    await_fetch(receiver, message);
+    message.pulling->start(*message.sender, message.message->offer, message.size, receiver.pieces);
+    return true;
+  }
   if (message.fetch == nullptr && !needs_tag_fetch(receiver, message)) {
     const ref<inbound> announced = message.message;
     drop(message);
@@ -222,6 +241,7 @@ void tag_inbox::drop(queued_tag& unwanted, status why) noexcept {
   const auto kept = unlist(unwanted);
   unwanted.list_hook<peer_link>::unlink();
   unwanted.failure = why;
+  unwanted.pulling.reset();
   unwanted.message = {};
   if (unwanted.fetch != nullptr) unwanted.fetch->disown();
   if (unwanted.receiver != nullptr) end_with(*std::exchange(unwanted.receiver, nullptr), why);

@@ -83,6 +83,7 @@ class channel_receiver final : job {
   bool take_batched(message& into) noexcept;
   bool advance(message& into) noexcept;
   void run() override;
+  /// Copies its next slice.
   void copy_loan(inbound& arrived) noexcept;
   [[nodiscard]] const shared_segment* map(const segment_name& name);
 
@@ -102,6 +103,8 @@ class channel_receiver final : job {
   status ended_;      // Nothing more can be read.
   status ends_with_;  // Nothing more will arrive.
   bool asked_ = false;
+  block loan_copy_;  // Of the first loan that is not whole.
+  std::size_t loan_copied_ = 0;
   shared_segment lease_;
   std::unordered_map<std::uint64_t, shared_segment> mappings_;
 };

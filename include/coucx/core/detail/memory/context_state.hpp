@@ -31,6 +31,7 @@ class context_state : public std::enable_shared_from_this<context_state> {
     copy_host(to.data(), from.data(), from.size());
     return {};
   }
+
   status copy_through_ucx(mutable_buffer to, const_buffer from) noexcept;
 
   const context_options options;
@@ -49,8 +50,8 @@ class context_state : public std::enable_shared_from_this<context_state> {
 /// Joins `pieces` in host memory at `to`.
 [[nodiscard]] status gather(context_state& copier, std::span<const const_buffer> pieces,
                             std::byte* to) noexcept;
-/// Spreads `from` over `pieces`, seen as one buffer, starting at `offset`. What does not fit is left out.
-[[nodiscard]] status scatter(context_state& copier, const_buffer from, std::span<const mutable_buffer> pieces,
-                             std::size_t offset = 0) noexcept;
+/// Spreads `from` over `pieces`, seen as one buffer. What does not fit is left out.
+[[nodiscard]] status scatter(context_state& copier, const_buffer from,
+                             std::span<const mutable_buffer> pieces) noexcept;
 
 }  // namespace coucx::detail

@@ -74,6 +74,7 @@ class call_waiter final : public request {
   }
   [[nodiscard]] std::string_view name() const noexcept override { return name_; }
   [[nodiscard]] transfer::memory uses() const noexcept override { return Uses; }
+  [[nodiscard]] std::ptrdiff_t weight() const noexcept override { return transfer_weight(bytes_.size()); }
 
  private:
   std::string_view name_;

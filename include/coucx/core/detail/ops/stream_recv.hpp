@@ -6,14 +6,15 @@ namespace coucx::detail {
 
 class stream_recv_waiter final : public stream_waiter {
  public:
-  stream_recv_waiter(peer_link* endpoint, mutable_buffer buffer, bool exactly) noexcept
-      : stream_waiter(endpoint) {
-    into = buffer;
-    wanted = exactly ? buffer.size() : std::min<std::size_t>(buffer.size(), 1);
+  stream_recv_waiter(peer_link* endpoint, std::span<const mutable_buffer> pieces, bool exactly) noexcept
+      : stream_waiter(endpoint), pieces_(pieces) {
+    into = piece_cursor(pieces);
+    capacity = total_size(pieces);
+    wanted = exactly ? capacity : std::min<std::size_t>(capacity, 1);
   }
   ~stream_recv_waiter() override {
     if (pending() && list_hook<job>::linked()) [[unlikely]]
-      cancel();
+      owner<peer_link>().stream.withdraw_now(*this);
   }
 
   void begin() noexcept override;
@@ -28,6 +29,7 @@ class stream_recv_waiter final : public stream_waiter {
   [[nodiscard]] std::string_view name() const noexcept override { return "stream_recv"; }
 
  private:
+  std::span<const mutable_buffer> pieces_;
   region::pin memory_;
 };
 
@@ -50,7 +52,7 @@ class stream_recv_op final : public basic_op<stream_recv_op, stream_recv_waiter>
     return true;
   }
 
-  stream_recv_waiter make_waiter() const noexcept { return {endpoint_, into_, exactly_}; }
+  stream_recv_waiter make_waiter() const noexcept { return {endpoint_, {&into_, 1}, exactly_}; }
   [[nodiscard]] std::size_t value() const noexcept { return filled_; }
   [[nodiscard]] std::ptrdiff_t weight() const noexcept { return transfer_weight(filled_); }
 

@@ -2,6 +2,7 @@
 
 #include <ucp/api/ucp.h>
 
+#include <algorithm>
 #include <atomic>
 
 #include "coucx/base/buffer.hpp"
@@ -26,6 +27,11 @@ template <class Byte>
 template <class Byte>
 [[nodiscard, gnu::always_inline]] inline bool cpu_may_touch(const basic_buffer<Byte>& bytes) noexcept {
   return identified(bytes).on_host();
+}
+
+template <class Byte>
+[[nodiscard]] bool cpu_may_touch_all(std::span<const basic_buffer<Byte>> pieces) noexcept {
+  return std::ranges::all_of(pieces, [](const basic_buffer<Byte>& each) { return cpu_may_touch(each); });
 }
 
 [[nodiscard]] ucs_memory_type_t to_native(memory_type type) noexcept;

@@ -31,6 +31,12 @@ inline constexpr std::uint32_t plain_tcp_segment = 64 << 10;
 /// Half a MiB and its headers. Larger segments fall out of the cache.
 inline constexpr std::uint32_t wide_tcp_segment = 516 << 10;
 
+inline constexpr std::size_t wide_segment_payload = 512 << 10;
+
+/// Where the CPU sends a rendezvous, UCX does not return for as long as the receiver keeps up. Above this
+/// size, we therefore move the payload ourselves; see `offer`.
+inline constexpr std::size_t paced_above = 4 << 20;
+
 /// The transport settings on which two workers must agree. Zero is UCX's default, or for TCP that there is
 /// none.
 struct transport_settings {
@@ -40,6 +46,7 @@ struct transport_settings {
   std::uint32_t tcp_send_segment = 0;
   std::uint32_t tcp_receive_segment = 0;
   std::uint32_t unified_mode = 0;
+  std::uint32_t unused = 0;
 };
 
 }  // namespace coucx::detail

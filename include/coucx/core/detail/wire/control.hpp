@@ -150,9 +150,35 @@ struct sync_frame {
   tag_t tag = 0;
 };
 
-using control_frame = std::variant<hello_frame, credit_frame, close_frame, closed_frame, reset_frame,
-                                   put_frame, get_frame, atomic_frame, ping_frame, answer_frame, header_frame,
-                                   watch_frame, region_frame, shortage_frame, sync_frame>;
+/// Part of an `outflow`. Its payload is the bytes and then one more, which is zero if they are void. Without
+/// a payload it ends the flow early, with the `fault`.
+struct piece_frame {
+  std::uint8_t kind = 15;
+  std::uint8_t fault = 0;  // An errc.
+  padding<6> unused{};
+  std::uint64_t flow = 0;
+  std::uint64_t position = 0;
+};
+
+/// The payload of the next message above paced_above can be pulled under this name, unless that is zero.
+struct offer_frame {
+  std::uint8_t kind = 16;
+  padding<3> unused{};
+  std::uint32_t offer = 0;
+};
+
+/// Has an offer sent from its start as this flow, or for a flow of zero stops that.
+struct pull_frame {
+  std::uint8_t kind = 17;
+  padding<3> unused{};
+  std::uint32_t offer = 0;
+  std::uint64_t flow = 0;
+};
+
+using control_frame =
+    std::variant<hello_frame, credit_frame, close_frame, closed_frame, reset_frame, put_frame, get_frame,
+                 atomic_frame, ping_frame, answer_frame, header_frame, watch_frame, region_frame,
+                 shortage_frame, sync_frame, piece_frame, offer_frame, pull_frame>;
 
 /// Gives nothing unless the header is well-formed for a payload of that size.
 [[nodiscard]] std::optional<control_frame> parse_control(const_buffer header,

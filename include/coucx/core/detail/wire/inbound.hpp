@@ -21,6 +21,7 @@ struct arrival {
   bool keepable;
   bool rendezvous;
   ucp_ep_h reply_to;
+  std::uint32_t offer = 0;  // Unless it is zero, the payload can be pulled from the sender's link.
 
   /// Whether an `inbound` made from this keeps UCX's descriptor. A short message is copied instead, since
   /// over RDMA a descriptor is a whole pinned segment. A tag in the header does not count as length.
@@ -74,12 +75,14 @@ class inbound final : public counted, public list_hook<inbound> {
   /// Starts bringing an announced payload into storage of its own, and posts `then` when that ends.
   void fetch(requester& from, job& then) noexcept;
   /// Stops `then` from being posted.
-  void disown() noexcept;
+  void disown() noexcept { after_fetch_ = nullptr; }
   /// Replaces the payload with `storage`, whose first `length` bytes count.
   void assign(block storage, std::size_t length) noexcept;
   /// Has UCX receive an announced payload. `param` must come from transfer::prepare().
   [[nodiscard]] ucs_status_ptr_t receive_into(void* start, std::size_t count,
                                               ucp_request_param_t& param) noexcept;
+  /// Tells UCX to skip an announced payload, which has been pulled.
+  void skip_payload() noexcept;
   /// Gives up UCX's descriptor, if it has one.
   [[nodiscard]] void* take_descriptor() noexcept;
 
@@ -88,18 +91,21 @@ class inbound final : public counted, public list_hook<inbound> {
   am_id id;
   stage now;
   status failure;  // Why a fetch left it gone.
+  std::uint32_t offer;
   ucp_ep_h reply_to;
   /// Set when the message is handed out. Until then the worker owns the message instead.
   ref<requester> worker_pin;
 
  private:
   class fetcher;
+  class puller;
 
   [[gnu::always_inline]] inbound(kept_descriptors& home, const arrival& message, std::size_t copied) noexcept
       : data(static_cast<const std::byte*>(message.kept() ? message.data : this + 1)),
         size(message.size),
         id(message.id),
         now(message.rendezvous ? stage::announced : stage::complete),
+        offer(message.offer),
         reply_to(message.reply_to),
         home_(home),
         descriptor_(message.kept() ? message.data : nullptr),
@@ -108,10 +114,11 @@ class inbound final : public counted, public list_hook<inbound> {
   ~inbound() override = default;
   void destroy() noexcept override;
   void release_descriptor() noexcept;
+  void end_fetch(requester& from, status outcome) noexcept;
 
   kept_descriptors& home_;
   void* descriptor_;
-  fetcher* fetcher_ = nullptr;
+  job* after_fetch_ = nullptr;
   block storage_;
   fork_mark origin_;
   std::uint32_t header_size_;

@@ -34,6 +34,7 @@ class link_table {
 
   [[nodiscard]] peer_link* any() const noexcept { return links_.empty() ? nullptr : links_.begin()->second; }
 
+  [[nodiscard]] std::size_t size() const noexcept { return links_.size(); }
   /// The link of a worker for one peer, until that has ended.
   [[nodiscard]] peer_link* sole() const noexcept { return sole_; }
   /// Whether `link` is or was that one.

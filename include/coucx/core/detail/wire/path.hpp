@@ -32,7 +32,9 @@ struct path {
   size_range copied_streams{};
   std::size_t stream_as_is = SIZE_MAX;  // The most stream data that needs no preparing.
   std::size_t segment_payload = default_segment_payload;
-  std::size_t stream_part = SIZE_MAX;  // The most stream data that one call may send.
+  std::size_t piece_size = default_segment_payload;  // The same for what the receiver never keeps.
+  /// The most stream data that one call may send. UCX does not return while the peer keeps up.
+  std::size_t stream_part = 2 << 20;
 };
 
 }  // namespace coucx::detail

@@ -5,6 +5,7 @@
 
 #include "coucx/core/detail/wire/attachment.hpp"
 #include "coucx/core/detail/wire/early_headers.hpp"
+#include "coucx/core/detail/wire/offer.hpp"
 #include "coucx/core/detail/wire/sending_link.hpp"
 #include "coucx/core/detail/wire/stream_inbox.hpp"
 #include "coucx/core/detail/wire/tag_inbox.hpp"
@@ -30,7 +31,7 @@ class peer_link : public sending_link {
       return message.verdict_if_dropped();
     if (message.id >= control_am_id && message.id < first_channel_am_id) [[unlikely]]
       return receive_reserved({message.id, message.header, message.data, message.size, message.keepable,
-                               message.rendezvous, nullptr});
+                               message.rendezvous, nullptr, message.offer});
     // Whatever can throw comes first: a message that holds UCX's descriptor must not be dropped in here.
     if (am_sink* sink = message.id > max_am_id ? sink_for(message.id) : nullptr) {
       sink->on_message(inbound::make(worker->descriptors, message));
@@ -56,6 +57,10 @@ class peer_link : public sending_link {
   }
   /// Whether a tag of that size may have come without a rendezvous.
   [[nodiscard]] bool sends_eagerly(std::size_t size) const noexcept { return size < peer_eager_below_; }
+  /// The offer that came ahead of a rendezvous of that size, or zero.
+  [[nodiscard]] std::uint32_t take_offer(std::size_t size) noexcept {
+    return size > paced_above ? std::exchange(next_offer_, 0) : 0;
+  }
   /// The most unread data of one family. A coucx peer stays below it.
   [[nodiscard]] std::int64_t cap() const noexcept { return cap_; }
 
@@ -98,11 +103,14 @@ class peer_link : public sending_link {
   tag_inbox tags{*worker};                  // Used on a network worker only.
   list<queued_tag, peer_link> unread_tags;  // In whichever inbox.
   list<attachment, attachment> attachments;
+  inflow_table inflows;
+  tag_buckets<offer> offers;
+  std::uint32_t last_offer = 0;
 
  protected:
   peer_link(polled_worker& parent, bool coucx_peer);
 
-  /// Takes every well-formed frame but those about credit, and headers. It runs inside UCX's handler.
+  /// Takes every well-formed frame but those about credit, headers and flows. It runs inside UCX's handler.
   virtual void on_control(const control_frame& frame, const_buffer payload) noexcept = 0;
   /// A message was read after the end.
   virtual void on_late_read() noexcept = 0;
@@ -147,6 +155,7 @@ class peer_link : public sending_link {
   void receive_control(const_buffer header, const_buffer payload) noexcept;
 
   bool deaf_ = false;
+  std::uint32_t next_offer_ = 0;
   const std::int64_t cap_;
   std::array<window, family_count> windows_;
   window unopened_channels_;

@@ -6,6 +6,7 @@
 #include "coucx/core/detail/ucx/process_hooks.hpp"
 #include "coucx/core/detail/wire/link_table.hpp"
 #include "coucx/core/detail/wire/native_tags.hpp"
+#include "coucx/core/detail/wire/outflow.hpp"
 #include "coucx/core/detail/wire/worker_inbox.hpp"
 #include "coucx/core/detail/wire/worker_profile.hpp"
 
@@ -29,8 +30,8 @@ class polled_worker : public am_origin, public source {
   /// Acts on what the last progress call has brought, unless that has been done.
   void digest() noexcept;
   [[nodiscard]] bool undigested() const noexcept { return undigested_; }
-  /// Polls until nothing more arrives, within a bound.
-  void drain() noexcept;
+  /// Polls until nothing more arrives, within a bound. After `least` polls, that bound is a millisecond.
+  void drain(std::size_t least = 1024) noexcept;
   /// Asks UCX to signal its descriptor on the next event. UCS_ERR_BUSY if there has been one already.
   [[nodiscard]] ucs_status_t arm_transports() noexcept;
   /// Hands each link the stream data that UCX holds for it.
@@ -75,6 +76,7 @@ class polled_worker : public am_origin, public source {
   tag_inbox tags{*this};
   detail::native_tags native_tags{*this};
   wait_list progressed;
+  list<outflow_queue, outflow_queue> ready_outflows;
 
  protected:
   polled_worker(std::shared_ptr<reactor> driver, std::shared_ptr<context_state> owner,
@@ -101,6 +103,7 @@ class polled_worker : public am_origin, public source {
       starve();
     return undigested_ = true;
   }
+  bool take_in() noexcept;
   void starve() noexcept;
   void run_out_of_memory() noexcept final;
 

@@ -3,6 +3,7 @@
 #include <memory>
 
 #include "coucx/core/detail/wire/inbound.hpp"
+#include "coucx/core/detail/wire/offer.hpp"
 
 namespace coucx::detail {
 
@@ -28,7 +29,8 @@ struct queued_tag final : counted, recycled, list_hook<queued_tag>, list_hook<>,
   ref<inbound> message;  // Empty once it has been received or dropped.
   peer_link* sender;     // Null if that is not known.
   tag_fetch* fetch = nullptr;
-  posted_receive* receiver = nullptr;  // The one that waits for `fetch`.
+  std::unique_ptr<pull> pulling;       // In place of a fetch.
+  posted_receive* receiver = nullptr;  // The one that waits for either.
   status failure;                      // Why it was dropped.
   bool is_claimed = false;
   bool has_been_repaid = false;

@@ -4,6 +4,7 @@
 #include <memory>
 
 #include "coucx/core/detail/wire/flow.hpp"
+#include "coucx/core/detail/wire/outflow.hpp"
 #include "coucx/core/detail/wire/owned_send.hpp"
 #include "coucx/core/detail/wire/path.hpp"
 #include "coucx/core/detail/wire/polled_worker.hpp"
@@ -27,6 +28,11 @@ class sending_link : public am_origin {
   /// Whether tags go as active messages; see polled_worker::gets_framed_tags().
   [[nodiscard]] bool frames_tags() const noexcept { return frames_tags_; }
   [[nodiscard]] const detail::path& path() const noexcept { return path_; }
+  /// Whether the payload of a message of that size goes by an `offer`.
+  [[nodiscard]] bool paces(std::size_t size) const noexcept {
+    return size > paced_above && size >= ucp->eager_below && speaks_coucx && !path_.rdma &&
+           !context->options.shared_fate;
+  }
   /// Whether both sides have the feature.
   [[nodiscard]] bool supports(feature wanted) const noexcept { return includes(features_, wanted); }
   [[nodiscard]] std::size_t max_am_header() const noexcept {
@@ -77,6 +83,7 @@ class sending_link : public am_origin {
 
   polled_worker* const worker;
   send_budget budget{ask_for_credit_};
+  outflow_queue outflows{*this};
   const bool speaks_coucx;
 
  protected:

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "coucx/base/detail/recycler.hpp"
+#include "coucx/core/detail/memory/piece_cursor.hpp"
 #include "coucx/core/detail/wire/owned_waiter.hpp"
 
 namespace coucx::detail {
@@ -12,25 +13,27 @@ class stream_waiter : public owned_waiter {
  public:
   using owned_waiter::owned_waiter;
 
-  mutable_buffer into;
+  piece_cursor<mutable_buffer> into;
+  std::size_t capacity = 0;
   std::size_t wanted = 0;
   std::size_t filled = 0;
+  status leaving;  // Why it will fail, once its bytes are back in the stream.
 };
 
 /// The unread bytes of a stream, and who waits for them.
 ///
 /// No receive is ever posted to UCX, which could not cancel it, and which discards unread data when
 /// the peer goes. Instead the worker drains UCX after each progress call.
-class stream_inbox {
+class stream_inbox final : job {
  public:
   explicit stream_inbox(peer_link& owner) : owner_(owner) {}
-  ~stream_inbox() { clear(); }
+  ~stream_inbox() override { clear(); }
 
   /// Serves waiters, and queues the rest.
   void push(const_buffer bytes);
-  /// Fills all of `into`, if that takes only part of the first chunk. While anyone waits there is none.
+  /// Fills all of `into`, if that takes only part of the first chunk.
   [[gnu::always_inline]] bool try_fill(const mutable_buffer& into) noexcept {
-    if (chunks_.empty() || !cpu_may_touch(into)) return false;
+    if (chunks_.empty() || !waiters_.empty() || !cpu_may_touch(into)) return false;
     chunk& first = chunks_.front();
     const std::size_t size = into.size();
     if (first.end - first.begin <= size) return false;
@@ -41,9 +44,13 @@ class stream_inbox {
   }
   /// Fills `receiver` from the queue, and then finishes it or makes it wait.
   void receive(stream_waiter& receiver) noexcept;
-  /// Fails a receiver, and puts back the bytes that it had so far.
+  /// Puts back the bytes that a receiver had so far, and then fails it.
   void withdraw(stream_waiter& receiver, status why) noexcept;
-  void fail_waiters(status why) noexcept;
+  /// The same, all before returning.
+  void withdraw_now(stream_waiter& receiver) noexcept;
+  /// Moves a slice of bytes to or from the waiters, and leaves any more to later turns. Once the connection
+  /// has ended, that fails those whom the queue cannot satisfy.
+  void serve() noexcept;
   void clear() noexcept;
 
   /// How many bytes have left the queue for the first time since the last call.
@@ -62,7 +69,10 @@ class stream_inbox {
   };
 
   std::size_t fill(stream_waiter& receiver, const_buffer bytes) noexcept;
-  void drain_into(stream_waiter& receiver) noexcept;
+  /// These give the number of bytes that they have copied.
+  std::size_t drain_into(stream_waiter& receiver, std::size_t most) noexcept;
+  std::size_t put_back(stream_waiter& receiver) noexcept;
+  void run() override { serve(); }
 
   peer_link& owner_;
   list<chunk> chunks_;

@@ -34,7 +34,7 @@ class tag_inbox {
   [[nodiscard]] std::optional<tag_info> find(tag_t tag, tag_t mask) noexcept;
 
   void put_back(ref<queued_tag> claimed) noexcept;
-  /// For the message's tag_fetch, which has ended.
+  /// For the message's fetch or pull, which has ended.
   void on_fetched(queued_tag& fetched, status outcome) noexcept;
   static void drop(queued_tag& unwanted, status why = {}) noexcept;
 
