@@ -190,20 +190,23 @@ void connection::close_in_order() noexcept {
   const bool is_shared = !worker->one_peer() && worker->state().ok();
   if (is_shared) poll_briefly(*worker, [this] { return !transfers.use_users_memory(); }, patient);
   const bool must_halt = is_shared && transfers.use_users_memory();
-  ucp_ep_h native = std::exchange(native_, nullptr);
-  if ((must_halt || !is_shared) && !(transfers.empty() && worker->transfers.empty()) &&
-      ucx::aborts_on_unfinished_rendezvous()) {
+  const bool is_stopping = must_halt || !is_shared;
+  // UCX keeps such an endpoint until its worker goes anyway, and closing it flushes; see flush_native().
+  const bool needs_no_close = speaks_coucx && !peer_address.empty();
+  if (is_stopping && (needs_no_close || !(transfers.empty() && worker->transfers.empty()))) {
     worker->drain();  // Copies that it has begun must not outlive their requests.
-    purge_requests(native);
+    purge_requests(native_);
+  } else if (needs_no_close) {
+    or_fail([this] { parent().left_open.push_back(native_); });
   } else {
     const ucp_request_param_t param{};
-    void* closing = ucp_ep_close_nbx(native, &param);
-    const auto has_ended = [&] {
-      return !UCS_PTR_IS_PTR(closing) || ucp_request_check_status(closing) != UCS_INPROGRESS;
-    };
+    void* closing = ucp_ep_close_nbx(native_, &param);
+    const auto has_ended = [&] { return !UCS_PTR_IS_PTR(closing) || ucp_request_check_status(closing) != UCS_INPROGRESS; };
+    native_ = nullptr;
     if (!is_shared) poll_briefly(*worker, has_ended);
     forget_request(closing);
   }
+  native_ = nullptr;
   transfers.hand_to(*worker);
   if (must_halt) worker->halt(errc::aborted);
 }

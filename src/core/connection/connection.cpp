@@ -24,12 +24,12 @@ connection::connection(worker_state& parent, bool coucx_peer, std::string peer_n
 worker_state& connection::parent() const noexcept { return static_cast<worker_state&>(*worker); }
 
 void connection::open(ucp_ep_params_t& params) {
-  params.field_mask |=
-      UCP_EP_PARAM_FIELD_ERR_HANDLING_MODE | UCP_EP_PARAM_FIELD_ERR_HANDLER | UCP_EP_PARAM_FIELD_USER_DATA;
+  params.field_mask |= UCP_EP_PARAM_FIELD_ERR_HANDLING_MODE | UCP_EP_PARAM_FIELD_ERR_HANDLER;
   params.err_mode = context->options.shared_fate ? UCP_ERR_HANDLING_MODE_NONE : UCP_ERR_HANDLING_MODE_PEER;
-  params.user_data = params.err_handler.arg = static_cast<peer_link*>(this);
-  params.err_handler.cb = [](void* self, ucp_ep_h /*native*/, ucs_status_t code) {
-    static_cast<peer_link*>(self)->fail(code == UCS_ERR_REJECTED ? errc::refused : errc::peer_lost);
+  params.err_handler.arg = worker;  // UCX's endpoint may outlive us.
+  params.err_handler.cb = [](void* home, ucp_ep_h failed, ucs_status_t code) {
+    if (peer_link* link = static_cast<polled_worker*>(home)->links().find(failed))
+      link->fail(code == UCS_ERR_REJECTED ? errc::refused : errc::peer_lost);
   };
   ucp_ep_h created = nullptr;
   if (const ucs_status_t code = ucp_ep_create(worker->native(), &params, &created); code != UCS_OK)

@@ -47,8 +47,7 @@ task<status> connection::await_senders(std::vector<flow*> flows, std::vector<sem
 // Over TCP, UCX's flush asks the peer for an acknowledgement, and aborts if that is read just after a send
 // has failed. Without native RMA, an empty frame behind the earlier sends does as well.
 task<status> connection::flush_native() {
-  const bool by_frame = speaks_coucx && path_.tcp && !path_.rdma && !path_.same_host && !uses_native_rma &&
-                        !context->options.shared_fate;
+  const bool by_frame = speaks_coucx && path_.tcp && !path_.rdma && !path_.same_host && !uses_native_rma;
   const auto submit = [this, by_frame](ucp_request_param_t& param) {
     if (!by_frame) return ucp_ep_flush_nbx(native_, &param);
     param.op_attr_mask |= UCP_OP_ATTR_FIELD_FLAGS;

@@ -1,6 +1,7 @@
 #include "core/connection/worker_state.hpp"
 
 #include "core/connection/peer_monitor.hpp"
+#include "core/ucx/endpoint_calls.hpp"
 #include "core/ucx/resources.hpp"
 #include "core/ucx/version.hpp"
 #include "core/ucx/worker_calls.hpp"
@@ -65,6 +66,7 @@ void worker_state::halt(status why) noexcept {
     native_tags.salvage();
     inbox_readable_ = true;
   }
+  if (is_ours) std::ranges::for_each(left_open, purge_requests);
   if (starved_) starved_ = !restock(native());
   stop_polling();
   beacon_ = {};

@@ -24,6 +24,7 @@ class worker_state final : public polled_worker, public list_hook<worker_state> 
   void light_beacon();
 
   pairing_table pairing{*this};
+  std::vector<ucp_ep_h> left_open;  // Under shared fate: UCX's endpoints of connections that have ended.
 
  private:
   void meet(const arrival& message) noexcept override;

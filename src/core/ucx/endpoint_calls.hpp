@@ -12,8 +12,11 @@ namespace coucx::detail {
 /// Closes `endpoint` without waiting for its peer, and gives what UCX returns.
 [[nodiscard]] ucs_status_ptr_t close_by_force(ucp_ep_h endpoint, bool may_be_wiring_cards) noexcept;
 
+/// Drops the stream data that UCX holds for it.
+void discard_stream(ucp_ep_h endpoint) noexcept;
+
 /// Ends every request of an endpoint without failure handling, which UCX offers no call for. The endpoint
-/// must then be left open, and its worker must carry no more traffic. Only where
+/// must then be left open, and its worker must carry no more traffic. It does nothing unless
 /// ucx::aborts_on_unfinished_rendezvous().
 void purge_requests(ucp_ep_h endpoint) noexcept;
 

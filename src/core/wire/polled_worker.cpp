@@ -2,6 +2,7 @@
 
 #include <sys/epoll.h>
 
+#include "core/ucx/endpoint_calls.hpp"
 #include "core/ucx/resources.hpp"
 #include "core/ucx/worker_calls.hpp"
 #include "coucx/base/log.hpp"
@@ -94,9 +95,11 @@ void polled_worker::drain_streams() noexcept {
     return;
   }
   ucp_stream_poll_ep_t ready;
-  if (state_.failed()) return;  // It is halting, and may have endpoints that no link owns any more.
-  while (ucp_stream_worker_poll(native(), &ready, 1, 0) == 1)
-    static_cast<peer_link*>(ready.user_data)->drain_stream();
+  
+  while (ucp_stream_worker_poll(native(), &ready, 1, 0) == 1) {
+    peer_link* link = links_.find(ready.ep);
+    link != nullptr ? link->drain_stream() : discard_stream(ready.ep);
+  }
 }
 
 // Some cards signal only the completions that come after the call, so one more poll must find those before
