@@ -37,7 +37,8 @@ std::unique_ptr<peer_monitor> peer_monitor::to_process(reactor& loop, process_id
   const auto fd = static_cast<int>(::syscall(SYS_pidfd_open, peer.pid, 0));
   if (fd < 0 && errno == ESRCH) loop.post(on_gone);
   if (fd < 0) return nullptr;
-  return std::unique_ptr<peer_monitor>(new peer_monitor(loop, descriptor(fd, "pidfd_open"), false, on_gone));
+  descriptor watched(fd, "pidfd_open");
+  return std::unique_ptr<peer_monitor>(new peer_monitor(loop, std::move(watched), false, on_gone));
 }
 
 descriptor peer_monitor::make_beacon(std::uint64_t worker_id) {

@@ -19,20 +19,24 @@ class orphans {
 
   /// Keeps `memory` until `request` calls back, or else to the end. Tells whether it will do the former.
   [[nodiscard]] bool keep(region::pin memory, void* request) noexcept {
-    const region* kept = memory.release();  // If it cannot be listed, a leak is the lesser harm.
     auto* made = new (std::nothrow) orphan;
-    if (made == nullptr) return false;
-    made->memory.reset(kept);
-    all_.push_back(*made);
-    if (request != nullptr) room_in(request) = made;
+    if (made != nullptr) {
+      made->memory = std::move(memory);
+      all_.push_back(*made);
+    }
+    // One that cannot be listed leaks if UCX never calls back, which is the lesser harm.
+    const request_room room{made, memory.release()};
+    if (request != nullptr) room_in(request) = room;
     return request != nullptr;
   }
 
   /// For a callback, before it looks at its argument. If `request` was abandoned, frees it and gives true.
   [[nodiscard]] static bool bury(void* request) noexcept {
-    if (room_in(request) == nullptr) [[likely]]
+    if (room_in(request) == request_room()) [[likely]]
       return false;
-    delete static_cast<orphan*>(std::exchange(room_in(request), nullptr));
+    const request_room room = std::exchange(room_in(request), {});
+    delete static_cast<orphan*>(room.listed);
+    const region::pin unlisted(static_cast<const region*>(room.unlisted));
     ucp_request_free(request);
     return true;
   }
