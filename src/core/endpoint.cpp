@@ -45,6 +45,26 @@ task<> put_then_notify(pinned state, const_buffer data, const remote_memory& tar
 
 }  // namespace
 
+task<> detail::access_and_notify(ref<peer_link> link, block_source& blocks, access_request::type kind,
+                                 std::optional<tag_t> tag) {
+  const std::string_view name = kind == access_request::type::put ? "put" : "get";
+  if (!link) raise(errc::invalid_handle, name);
+  link->check_thread();
+  list_report report;
+  status outcome = co_await pass_fences(*link);
+  if (outcome.ok()) outcome = co_await access_list(*link, blocks, kind, report);
+  if (report.bad_block) {
+    throw block_error(
+        outcome.code(),
+        std::string(name) + " of block " + std::to_string(*report.bad_block) + " with " + link->label(),
+        *report.bad_block);
+  }
+  if (outcome.failed()) raise(outcome, name, link->label());
+  count_access(*link, {.kind = kind, .size = report.size});
+  const envelope to{tag.value_or(0)};
+  if (tag) co_await send_op<send_kind::tag>(link.get(), to, {});
+}
+
 endpoint::endpoint(worker& local, const address& peer) : state_(local.state().pairing.endpoint_to(peer)) {
   state_->greet();
 }

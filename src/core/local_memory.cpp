@@ -29,6 +29,7 @@ memory_descriptor memory_descriptor::parse(const_buffer bytes) {
   extent = {reader.get<std::uint64_t>(), reader.get<std::uint64_t>(), reader.get<access>(),
             reader.get<memory_type>()};
   parsed.segment_ = reader.get<detail::segment_name>();
+  parsed.live_cell_ = reader.get<std::uint64_t>();
   bool has_empty_key = false;
   for (auto count = reader.get<std::uint8_t>(); count > 0; --count) {
     parsed.keys_.push_back({reader.get<detail::context_kind>(), reader.get_bytes(), reader.get_bytes(),
@@ -58,7 +59,7 @@ memory_descriptor memory_descriptor::from_native(std::uint64_t address, std::siz
 std::vector<std::byte> memory_descriptor::serialise() const {
   detail::wire_writer writer(detail::magic::memory);
   writer.put(extent_.address).put(extent_.size).put(extent_.rights).put(extent_.type);
-  writer.put(segment_).put(static_cast<std::uint8_t>(keys_.size()));
+  writer.put(segment_).put(live_cell_).put(static_cast<std::uint8_t>(keys_.size()));
   for (const detail::native_keys& each : keys_)
     writer.put(each.kind).put_bytes(each.region).put_bytes(each.board).put(each.slot_address);
   return writer.seal();
@@ -127,7 +128,11 @@ memory_descriptor local_memory::descriptor() const {
   described.extent_ = extent();
   described.segment_.key = region_->key;
   if (region_->rights == access::none || size() == 0) return described;
-  if (region_->segment) described.segment_ = region_->segment.name();
+  if (region_->segment) {
+    described.segment_ = region_->segment.name();
+  } else if (type() == memory_type::host) {
+    described.live_cell_ = region_->exposed.live_cell();
+  }
   detail::context_state& owner = *region_->context;
   for (const detail::context_kind kind : contexts_to_expose(owner, type())) {
     const detail::transport_context& through = owner.transports.get({kind});

@@ -23,10 +23,11 @@ remote_memory::remote_memory(endpoint& through, const memory_descriptor& descrip
   region.calls = &peer.calls;
   region.bounds = descriptor.extent_;
   region.key = descriptor.segment_.key;
-  peer.attachments.push_back(region);
 
   if (peer.path().same_host) {
-    region.mapping = detail::shared_segment::attach(descriptor.segment_, descriptor.rights() != access::read);
+    region.mapping = peer.mappings.get(descriptor.segment_, descriptor.rights() != access::read);
+    if (peer.peer_address.profile().process.is_local()) region.live_cell = descriptor.live_cell_;
+    region.owner = peer.peer_address.profile().process.pid;
   }
   if (region.mapping) {
     region.path = region.atomic_path = rma_path::mapped;
@@ -34,7 +35,7 @@ remote_memory::remote_memory(endpoint& through, const memory_descriptor& descrip
   }
 
   const detail::native_keys* keys = descriptor.keys_for(peer.peer_address.profile().context());
-  const bool can_serve = peer.speaks_coucx && region.key != 0;
+  const bool can_serve = region.can_be_served = peer.speaks_coucx && region.key != 0;
   const detail::rma_choice chosen =
       detail::choose_rma(peer.path(), {.type = region.bounds.type,
                                        .can_serve = can_serve,
@@ -50,6 +51,7 @@ remote_memory::remote_memory(endpoint& through, const memory_descriptor& descrip
     if (size() != 0) region.bounds.rights = access::none;
     return;
   }
+  peer.keyed_regions.push_back(region);
   region.rkey = unpack(peer, keys->region);
   if (!can_serve) return;
   region.news = peer.watched.watch(peer, region.key);

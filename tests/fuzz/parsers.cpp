@@ -52,21 +52,21 @@ void control_message(const_buffer input) {
   require(as_text(header_of(*frame)) == as_text(header));
   std::vector<std::byte> memory(200);
   const extent region{reinterpret_cast<std::uintptr_t>(memory.data()), memory.size(), access::read_write};
-  const auto touch = [&](access_request::type kind, const access_span& span, std::size_t size) {
+  const auto touch = [&](access_request::type kind, std::uint64_t offset, std::size_t size) {
     mutable_buffer bytes;
-    const access_request what{.kind = kind, .offset = span.offset, .size = span.length};
-    if (locate(what, span.position, size, region, bytes).failed()) return;
+    const access_request what{.kind = kind, .offset = offset, .size = size};
+    if (locate(what, &region, bytes).failed()) return;
     require(bytes.size() == size);
     require(kind != access_request::type::atomic ||
             reinterpret_cast<std::uintptr_t>(bytes.data()) % size == 0);
     std::memset(bytes.data(), 1, bytes.size());
   };
   if (const auto* put = std::get_if<put_frame>(&*frame))
-    touch(access_request::type::put, put->span, payload.size());
+    touch(access_request::type::put, put->offset, payload.size());
   if (const auto* get = std::get_if<get_frame>(&*frame))
-    touch(access_request::type::get, get->span, get->size);
+    touch(access_request::type::get, get->offset, get->size);
   if (const auto* atomic = std::get_if<atomic_frame>(&*frame))
-    touch(access_request::type::atomic, {.offset = atomic->offset, .length = atomic->width}, atomic->width);
+    touch(access_request::type::atomic, atomic->offset, atomic->width);
 }
 
 void batch(const_buffer input) {

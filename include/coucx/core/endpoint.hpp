@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "coucx/core/buffer_pool.hpp"
+#include "coucx/core/detail/block_ranges.hpp"
 #include "coucx/core/detail/connection/connection.hpp"
 #include "coucx/core/detail/ops/stream_recv.hpp"
 #include "coucx/core/detail/rma/access.hpp"
@@ -142,7 +143,40 @@ class endpoint : public tag_receiver<endpoint> {
   }
   /// Writes `data` at `offset`, then sends an empty message with `tag`. Whoever receives that sees the bytes.
   task<> put_notify(const_buffer data, const remote_memory& target, std::size_t offset, tag_t tag);
+  /// @}
 
+  /// @name Lists of blocks
+  /// Each moves any number of blocks, in any of the peer's regions, as one operation and in no particular
+  /// order. The blocks and their remote_memory objects must live until the await ends; a temporary range is
+  /// kept.
+  ///
+  /// A block that may not be accessed fails the call with a block_error, before any byte moves. After a later
+  /// failure or a cancellation, each byte may or may not have moved, and part of a put may still take effect
+  /// until the next flush(). Cancelling harms nothing else, except that what a card is doing is a transfer in
+  /// flight.
+  /// @{
+
+  /// Fills each read_block.
+  template <block_range<read_block> Blocks>
+  task<> get(Blocks&& blocks) {
+    return move_blocks<read_block>(std::forward<Blocks>(blocks), {});
+  }
+  /// Writes each write_block. When it ends the bytes are in the peer's memory, on every path.
+  template <block_range<write_block> Blocks>
+  task<> put(Blocks&& blocks) {
+    return move_blocks<write_block>(std::forward<Blocks>(blocks), {});
+  }
+  /// Fills each read_block, then sends an empty message with `tag`. Whoever receives that may reuse the
+  /// bytes.
+  template <block_range<read_block> Blocks>
+  task<> get_notify(Blocks&& blocks, tag_t tag) {
+    return move_blocks<read_block>(std::forward<Blocks>(blocks), tag);
+  }
+  /// Writes each write_block, then sends an empty message with `tag`. Whoever receives that sees the bytes.
+  template <block_range<write_block> Blocks>
+  task<> put_notify(Blocks&& blocks, tag_t tag) {
+    return move_blocks<write_block>(std::forward<Blocks>(blocks), tag);
+  }
   /// @}
   /// @name Atomics
   /// The operand's type sets the width, and the address must be a multiple of it. Those that fetch give
@@ -260,6 +294,12 @@ class endpoint : public tag_receiver<endpoint> {
   friend class tag_receiver<endpoint>;
   [[nodiscard]] detail::tag_query tag_query(tag_t tag, tag_t mask) const noexcept {
     return {state_ ? state_->worker : nullptr, state_.get(), tag, mask};
+  }
+
+  template <class Block, class Blocks>
+  task<> move_blocks(Blocks&& blocks, std::optional<tag_t> tag) {
+    return detail::access_range<Block>(detail::ref<detail::peer_link>(state_.get()),
+                                       std::views::all(std::forward<Blocks>(blocks)), tag);
   }
 
   detail::handle_ref<detail::connection> state_;

@@ -52,6 +52,7 @@ class memory_descriptor {
 
   detail::extent extent_;
   detail::segment_name segment_;  // Its key is the region's even without a segment; zero for a plain peer.
+  std::uint64_t live_cell_ = 0;   // For heap memory; see liveness_board.
   std::vector<detail::native_keys> keys_;
 };
 

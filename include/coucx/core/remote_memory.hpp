@@ -17,6 +17,7 @@ class remote_memory {
   /// No memory.
   remote_memory() = default;
   /// Prepares access to the region that `through`'s peer has described. Throws if the endpoint has ended.
+  /// Doing so again for the same region is nearly free.
   remote_memory(endpoint& through, const memory_descriptor& descriptor);
   /// Leaves the source empty.
   remote_memory(remote_memory&&) noexcept = default;
@@ -47,7 +48,7 @@ class remote_memory {
  private:
   [[nodiscard]] std::span<std::byte> mapped(access wanted) const noexcept {
     if (!state_ || !state_->mapping || state_->bounds.check(0, 0, wanted).failed()) return {};
-    return {state_->mapping.data(), size()};
+    return {state_->mapping->data(), size()};
   }
 
   detail::ref<detail::remote_region> state_;

@@ -141,6 +141,8 @@ void connection::tear_down() noexcept {
   inflows.end_all(state_);
   end_receivers();
   calls.end_all(state_);
+  mappings.clear();
+  while (!keyed_regions.empty()) keyed_regions.pop_front().drop_keys();
   for (attachment& each : attachments) each.on_teardown();
   changed.notify_all();
 
@@ -201,7 +203,9 @@ void connection::close_in_order() noexcept {
   } else {
     const ucp_request_param_t param{};
     void* closing = ucp_ep_close_nbx(native_, &param);
-    const auto has_ended = [&] { return !UCS_PTR_IS_PTR(closing) || ucp_request_check_status(closing) != UCS_INPROGRESS; };
+    const auto has_ended = [&] {
+      return !UCS_PTR_IS_PTR(closing) || ucp_request_check_status(closing) != UCS_INPROGRESS;
+    };
     native_ = nullptr;
     if (!is_shared) poll_briefly(*worker, has_ended);
     forget_request(closing);
@@ -226,7 +230,7 @@ task<status> connection::close() {
   // pause.
   transfers.mark_all();
   const auto busy = [this] {
-    bool any = transfers.has_marked() || !calls.empty();
+    bool any = transfers.has_marked() || !calls.empty() || !accesses.empty();
     for (const attachment& each : attachments) any = any || each.busy();
     return any;
   };

@@ -128,13 +128,14 @@ void connection::on_control(const control_frame& frame, const_buffer payload) no
       [&](const close_frame&) { on_peer_closed(); },
       [&](const closed_frame&) { fail(stage_ == life_stage::closing ? errc::closed : errc::malformed); },
       [&](const reset_frame&) { fail(errc::peer_lost); },
-      [&](const answer_frame& answer) { calls.on_answer(*this, answer, payload); },
+      [&](const answer_frame& answer) { calls.on_answer(answer, payload); },
       [&](const watch_frame& asked) { on_watch(asked.key); },
       [&](const region_frame& news) {
         watched.on_frame(news);
         changed.notify_all();
       },
       [&](const put_frame& put) { serve(*this, put, payload); },
+      [&](const list_frame& asked) { serve(*this, asked, payload); },
       [&](const get_frame& get) { serve(*this, get); },
       [&](const atomic_frame& atomic) { serve(*this, atomic); },
       [&](const ping_frame& ping) { serve(*this, ping); },

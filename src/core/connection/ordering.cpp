@@ -73,6 +73,8 @@ task<status> connection::flush(flow* only) {
   }
   status outcome;
   if (!busy.empty()) outcome = co_await await_senders(std::move(busy), nullptr);
+  for (const std::uint64_t earlier = accesses.begun(); outcome.ok() && accesses.any_of_first(earlier);)
+    outcome = co_await status_of(changed.wait("flush"));
   if (outcome.ok() && !calls.empty()) outcome = co_await await_served(*this, calls);
   if (outcome.ok()) outcome = co_await flush_native();
   co_return outcome;
@@ -81,7 +83,7 @@ task<status> connection::flush(flow* only) {
 // UCX's own fence blocks until every peer of the worker has answered, and does not hold messages back. Ours
 // joins the queue of each kind of sender, and stays at its head until the earlier accesses have taken effect.
 void connection::fence() {
-  if (!uses_native_rma && calls.empty() && !outgoing(family::rma).in_use()) return;
+  if (!uses_native_rma && calls.empty() && accesses.empty() && !outgoing(family::rma).in_use()) return;
   loop->service<fence_tasks>().all.spawn(pass_fence(ref(this)));
   for (flow* each : all_flows()) {
     if (each != &outgoing(family::rma)) hold_back(*each);
@@ -98,7 +100,7 @@ task<> connection::pass_fence(ref<connection> self) try {
   ++self->open_fences_;
   semaphore::permit turn;
   status outcome = co_await self->outgoing(family::rma).take_turn(turn);
-  while (outcome.ok() && self->state_.ok() && !self->calls.empty())
+  while (outcome.ok() && self->state_.ok() && !(self->calls.empty() && self->accesses.empty()))
     outcome = co_await status_of(self->changed.wait("fence"));
   if (outcome.ok() && self->uses_native_rma) outcome = co_await self->flush_native();
   if (outcome.failed()) self->fail(outcome);

@@ -20,6 +20,7 @@ liveness_board::slot liveness_board::show(std::uint64_t key) {
 void liveness_board::erase(slot shown) noexcept {
   const std::lock_guard lock(mutex_);
   *shown.cell = 0;
+  std::atomic_thread_fence(std::memory_order_seq_cst);  // The owner's later stores must not pass that one.
   free_.push_back(shown);
 }
 

@@ -20,7 +20,9 @@ std::uint64_t random_id() {
   return id;
 }
 
-process_id process_id::self() {
+process_id process_id::self() { return {own_host(), static_cast<std::uint32_t>(::getpid())}; }
+
+std::uint32_t process_id::own_host() {
   static const std::uint32_t host = [] {
     std::string boot;
     std::ifstream("/proc/sys/kernel/random/boot_id") >> boot;
@@ -31,7 +33,7 @@ process_id process_id::self() {
     boot += std::to_string(pids.st_ino);
     return ucs_crc32(0, boot.data(), boot.size());
   }();
-  return {host, static_cast<std::uint32_t>(::getpid())};
+  return host;
 }
 
 }  // namespace coucx::detail

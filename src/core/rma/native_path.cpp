@@ -22,8 +22,9 @@ ucs_status_ptr_t submit_atomic(const remote_region& target, const access_request
                            target.rkey.get(), &param);
 }
 
-/// Whether the region may have been released without our hearing of it. Under shared fate, only a card can
-/// tell.
+}  // namespace
+
+// Under shared fate, only a card can tell.
 bool is_in_doubt(const remote_region& target) noexcept {
   if (!target.news || target.news->now != region_news::stage::asked) return false;
   return target.board_key ? clock::now() >= target.news->trusted_until : target.between_devices;
@@ -49,17 +50,16 @@ task<status> settle_doubt(remote_region& target) {
   co_return outcome;
 }
 
-}  // namespace
-
 task<status> access_natively(ref<remote_region> target, access_request what, const_buffer from,
-                             mutable_buffer into, std::uint64_t& old_value) {
+                             mutable_buffer into, std::uint64_t& old_value, bool has_had_its_turn) {
   peer_link& link = *target->link;
   const bool is_atomic = what.kind == access_request::type::atomic;
   // UCX would never complete it.
   if (is_atomic && !link.context->options.shared_fate && !ucx::has_atomics_in_peer_mode())
     co_return status::from_value(UCS_ERR_UNSUPPORTED);
 
-  if (flow& order = link.outgoing(family::rma); order.in_use() || is_in_doubt(*target)) {
+  if (flow& order = link.outgoing(family::rma);
+      !has_had_its_turn && (order.in_use() || is_in_doubt(*target))) {
     semaphore::permit turn;  // The next in line is only queued, so this access still starts first.
     status outcome = co_await order.admit(turn, 0);
     if (outcome.ok() && is_in_doubt(*target)) outcome = co_await settle_doubt(*target);

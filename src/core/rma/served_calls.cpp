@@ -3,29 +3,47 @@
 namespace coucx::detail {
 
 void served_calls::add(served_call& call) noexcept {
-  last_id_ += last_id_ == UINT32_MAX ? 2 : 1;  // Zero asks for no answer.
-  call.id = last_id_;
+  call.id = ++last_id_;
   calls_.push_back(call);
 }
 
-void served_calls::on_answer(sending_link& link, const answer_frame& answer, const_buffer payload) noexcept {
-  link.outgoing(family::rma).repay(static_cast<std::uint64_t>(message_cost(answer.size)));
+void served_calls::watch_for_silence() noexcept {
+  using namespace std::chrono_literals;
+  if (armed()) return;
+  is_silent_ = true;
+  // A few times as long as a loop takes to wake up, and on a network to be heard.
+  const clock::duration patience = link_.path().same_host ? 250us : 20ms;
+  link_.or_fail([&] { link_.loop->add_timer(*this, clock::now() + patience); });
+}
+
+void served_calls::expire() noexcept {
+  if (calls_.empty()) return;
+  if (!is_silent_) {
+    watch_for_silence();
+    return;
+  }
+  peer_is_busy_ = true;
+  for (served_call& each : calls_) each.rescue();
+  link_.changed.notify_all();
+}
+
+void served_calls::on_answer(const answer_frame& answer, const_buffer payload) noexcept {
+  note_peer_is_serving();
+  link_.outgoing(family::rma).repay(static_cast<std::uint64_t>(message_cost(answer.size)));
+  // A call that was rescued has gone.
   for (served_call& call : calls_) {
     if (call.id != answer.call) continue;
     status outcome = status::from_value(answer.fault);
-    if (payload.size() != 0) {
-      if (extent{.size = call.into.size()}.check(answer.value, payload.size(), access::none).failed()) break;
-      outcome =
-          link.context->copy({call.into.data() + answer.value, payload.size(), call.into.type()}, payload);
+    if (outcome.ok() && payload.size() != call.into.size()) {
+      link_.fail(errc::malformed);
+      return;
     }
-    if (outcome.failed()) call.fault = outcome;
+    if (outcome.ok()) outcome = link_.context->copy(call.into, payload);
     call.old_value = answer.value;
-    if (--call.unanswered > 0) return;
     call.unlink();
-    call.end(call.fault);
+    call.end(outcome);
     return;
   }
-  link.fail(errc::malformed);
 }
 
 }  // namespace coucx::detail

@@ -8,18 +8,16 @@ namespace {
 
 /// An access to the region with `key`.
 struct served_access {
-  /// The frame for the `count` bytes at `position`. A `call` of zero asks for no answer.
-  [[nodiscard]] control_frame frame(std::uint32_t call, std::size_t position,
-                                    std::size_t count) const noexcept {
-    const access_span span{key, what.offset, what.size, position};
+  [[nodiscard]] control_frame frame(std::uint32_t call) const noexcept {
+    const auto size = static_cast<std::uint16_t>(what.size);
     switch (what.kind) {
       case access_request::type::put:
-        return put_frame{.call = call, .span = span};
+        return put_frame{.call = call, .key = key, .offset = what.offset};
       case access_request::type::get:
-        return get_frame{.size = static_cast<std::uint16_t>(count), .call = call, .span = span};
+        return get_frame{.size = size, .call = call, .key = key, .offset = what.offset};
       case access_request::type::atomic:
         return atomic_frame{.operation = what.operation,
-                            .width = static_cast<std::uint16_t>(what.size),
+                            .width = size,
                             .call = call,
                             .key = key,
                             .offset = what.offset,
@@ -31,88 +29,55 @@ struct served_access {
     return ping_frame{.call = call};
   }
 
-  /// What the peer must queue for a piece of `count` bytes, if we do not read it.
-  [[nodiscard]] std::int64_t answer_cost(std::size_t count) const noexcept {
-    return message_cost(what.kind == access_request::type::get ? count : 0);
-  }
-
-  void expect_answer(peer_link& link, served_call& call, std::size_t count) const noexcept {
-    link.outgoing(family::rma).spend(answer_cost(count));
-    ++call.unanswered;
+  /// What the peer must queue for its answer, if we do not read it.
+  [[nodiscard]] std::int64_t cost() const noexcept {
+    return message_cost(what.kind == access_request::type::get ? what.size : 0);
   }
 
   access_request what;
   std::uint64_t key = 0;
 };
 
-/// A call that a coroutine makes. One more answer counts as outstanding until the last piece has been sent.
-struct long_call final : served_call {
-  explicit long_call(const mutable_buffer& room) noexcept : served_call(room) { unanswered = 1; }
-  void end(status answer) noexcept override { answered.notify_all(fault = answer); }
+struct awaited_call final : served_call {
+  explicit awaited_call(const mutable_buffer& room) noexcept : served_call(room) {}
+  void end(status answer) noexcept override { answered.notify_all(outcome = answer); }
+
   wait_list answered;
+  status outcome;
 };
 
-/// Sends an access in pieces of one segment and waits for the answers. The target then handles each
-/// piece inside UCX's callback, and never has to keep a region alive for a requester that has stalled.
-task<status> converse(peer_link& link, served_access asked, const_buffer data, long_call& call,
-                      semaphore::permit& turn) {
-  flow& credit = link.outgoing(family::rma);
-  const bool is_put = asked.what.kind == access_request::type::put;
-  const std::size_t total = asked.what.size;
-
-  status outcome;
-  std::size_t position = 0;
-  do {
-    const std::size_t count = std::min(total - position, link.path().segment_payload);
-    // A failure of one piece of a put is a failure of the last, so only that needs an answer.
-    const bool answered = !is_put || position + count == total;
-    if (answered && !credit.affords(asked.answer_cost(count)))
-      outcome = co_await credit.admit(turn, asked.answer_cost(count));
-    if (outcome.failed()) break;
-    const const_buffer slice = is_put ? data.slice(position, count) : const_buffer();
-    outgoing_payload payload;
-    outcome = payload.prepare(link, {&slice, 1});
-    if (outcome.failed()) break;
-    if (answered) asked.expect_answer(link, call, count);
-    const control_frame frame = asked.frame(answered ? call.id : 0, position, count);
-    const const_buffer& piece = payload.whole();
-    auto send = ucp_call(&link, "put", piece, [&](ucp_request_param_t& param) {
-      param.op_attr_mask |= UCP_OP_ATTR_FIELD_FLAGS;
-      param.flags = link.am_flags() | UCP_AM_SEND_FLAG_EAGER;
-      const const_buffer header = header_of(frame);
-      return ucp_am_send_nbx(link.native(), control_am_id, header.data(), header.size(), piece.data(),
-                             piece.size(), &param);
-    });
-    outcome = co_await status_of(send);
-    position += count;
-  } while (outcome.ok() && position < total);
-
-  turn = {};
+task<status> send_and_await(peer_link& link, served_calls& calls, served_access asked,
+                            const const_buffer& bytes, awaited_call& call) {
+  calls.add(call);
+  link.outgoing(family::rma).spend(asked.cost());
+  const control_frame frame = asked.frame(call.id);
+  auto send = ucp_call(&link, "put", bytes, [&](ucp_request_param_t& param) {
+    param.op_attr_mask |= UCP_OP_ATTR_FIELD_FLAGS;
+    param.flags = link.am_flags() | UCP_AM_SEND_FLAG_EAGER;
+    const const_buffer header = header_of(frame);
+    return ucp_am_send_nbx(link.native(), control_am_id, header.data(), header.size(), bytes.data(),
+                           bytes.size(), &param);
+  });
+  const status sent = co_await status_of(send);
   link.touch();
-  if (call.linked() && --call.unanswered > 0) {
-    if (outcome.ok()) outcome = link.state();
-    if (outcome.ok()) outcome = co_await status_of(call.answered.wait("remote access"));
-    if (call.unanswered > 0) link.fail(outcome);
-  }
-  call.unlink();
+  if (sent.failed()) link.fail(sent);
+  if (call.linked()) co_await status_of(call.answered.wait("remote access"));
   link.changed.notify_all();
-  co_return outcome.ok() ? call.fault : outcome;
+  co_return call.outcome;
 }
 
 task<status> ask(peer_link& link, served_calls& calls, served_access asked, const_buffer data,
                  mutable_buffer into, std::uint64_t* old_value) {
   const auto pin = region::pin_of(data.registration() != nullptr ? data.registration() : into.registration());
-  flow& credit = link.outgoing(family::rma);
-  const std::int64_t cost =
-      asked.answer_cost(std::min<std::size_t>(asked.what.size, link.path().segment_payload));
-  semaphore::permit turn = credit.try_admit(cost);
-  if (!turn) {
-    const status admitted = co_await credit.admit(turn, cost);
+  outgoing_payload payload;
+  if (flow& credit = link.outgoing(family::rma); !credit.open(asked.cost())) {
+    semaphore::permit turn;  // The next in line is only queued, so this access still starts first.
+    const status admitted = co_await credit.admit(turn, asked.cost());
     if (admitted.failed()) co_return admitted;
   }
-  long_call call(into);
-  calls.add(call);
-  committed conversation(link, converse(link, asked, data, call, turn));
+  if (const status prepared = payload.prepare(link, {&data, 1}); prepared.failed()) co_return prepared;
+  awaited_call call(into);
+  committed conversation(link, send_and_await(link, calls, asked, payload.whole(), call));
   const status outcome = co_await conversation;
   if (old_value != nullptr) *old_value = call.old_value;
   co_return outcome;
@@ -124,13 +89,12 @@ bool try_post_served(remote_region& target, const access_request& what, const_bu
                      served_call& call) {
   peer_link& link = *target.link;
   const served_access asked{what, target.key};
-  if (from.size() > short_message || !cpu_may_touch(from) || call.into.size() > link.path().segment_payload ||
-      !link.outgoing(family::rma).open(asked.answer_cost(what.size)))
+  if (from.size() > short_message || !cpu_may_touch(from) || !link.outgoing(family::rma).open(asked.cost()))
     return false;
   block copy = from.size() != 0 ? block(from) : block();
   target.calls->add(call);
-  asked.expect_answer(link, call, what.size);
-  link.post_control(asked.frame(call.id, 0, what.size), std::move(copy));
+  link.outgoing(family::rma).spend(asked.cost());
+  link.post_control(asked.frame(call.id), std::move(copy));
   link.touch();
   return true;
 }

@@ -5,12 +5,12 @@
 
 namespace coucx::detail {
 
-// The requester's side of the served path.
+// The requester's side of the served path, for an access that fits one message.
 
-/// Sends an access that fits one message, if it can go now. `call` then ends when the answer comes.
+/// Sends it, if it can go now and from a copy. `call` then ends when the answer comes.
 [[nodiscard]] bool try_post_served(remote_region& target, const access_request& what, const_buffer from,
                                    served_call& call);
-/// Performs an access of any size.
+/// Performs it otherwise.
 task<status> access_served(remote_region& target, access_request what, const_buffer from, mutable_buffer into,
                            std::uint64_t& old_value);
 /// Ends once the peer has served every access that was sent before.

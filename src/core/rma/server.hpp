@@ -5,15 +5,17 @@
 
 namespace coucx::detail {
 
-// The target's side of the served path. Each request is checked, performed and answered inside UCX's handler.
+// The target's side of the served path. Each request is checked, performed and answered inside UCX's handler,
+// except that the bytes of a list follow as a flow.
 
-void serve(peer_link& link, const put_frame& put, const_buffer piece) noexcept;
+void serve(peer_link& link, const put_frame& put, const_buffer bytes) noexcept;
 void serve(peer_link& link, const get_frame& get) noexcept;
 void serve(peer_link& link, const atomic_frame& atomic) noexcept;
 void serve(peer_link& link, const ping_frame& ping) noexcept;
+void serve(peer_link& link, const list_frame& asked, const_buffer entries) noexcept;
 
-/// Checks the whole of `what` against `target`, and gives the `size` bytes at `position` within it.
-[[nodiscard]] status locate(const access_request& what, std::uint64_t position, std::uint64_t size,
-                            const extent& target, mutable_buffer& bytes) noexcept;
+/// Checks `what` against `target`, which is null if it has been released, and gives the bytes that it
+/// touches.
+[[nodiscard]] status locate(const access_request& what, const extent* target, mutable_buffer& bytes) noexcept;
 
 }  // namespace coucx::detail

@@ -5,7 +5,6 @@
 namespace coucx::detail {
 
 std::uint32_t offer::open(peer_link& link, std::span<const const_buffer> pieces) noexcept {
-  context_ = link.context;
   pieces_ = piece_cursor(pieces);
   size_ = total_size(pieces);
   tag = link.last_offer = link.last_offer % UINT32_MAX + 1;
@@ -23,7 +22,7 @@ void offer::on_pull(peer_link& link, const pull_frame& frame) noexcept {
   if (wanted != nullptr) wanted->stop(errc::cancelled);
   if (frame.flow == 0) return;
   if (wanted != nullptr) {
-    wanted->start(link.outflows, frame.flow, wanted->size_);
+    wanted->start(link.outflows, frame.flow, wanted->size_, wanted->size_ > paced_above);
   } else {
     link.post_control(piece_frame{.fault = static_cast<std::uint8_t>(errc::cancelled), .flow = frame.flow});
   }

@@ -43,15 +43,20 @@ class outflow_queue::piece final : public transfer, public recycled {
   // UCX calls this more than once only if its segments are smaller than we know.
   std::size_t pack(std::size_t offset, std::byte* to, std::size_t room) noexcept {
     const std::size_t count = std::min(room, size - offset);
-    if (source != nullptr && fault.ok()) fault = source->read(header.position + offset, {to, count});
+    if (source != nullptr && fault.ok()) {
+      transit_copier copier(*queue->link_.context, source->past_cache_);
+      fault = source->read(copier, header.position + offset, {to, count});
+    }
     if (count == room) return count;
     to[count] = static_cast<std::byte>(source != nullptr && fault.ok());
     return count + 1;
   }
 };
 
-void outflow::start(outflow_queue& queue, std::uint64_t flow, std::size_t size) noexcept {
+void outflow::start(outflow_queue& queue, std::uint64_t flow, std::size_t size, bool is_bulk) noexcept {
   stop(errc::cancelled);
+
+  past_cache_ = is_bulk && queue.link_.path().same_host;
   queue_ = &queue;
   flow_ = flow;
   size_ = size;

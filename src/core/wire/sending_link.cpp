@@ -50,7 +50,7 @@ void sending_link::restrict_features(feature allowed) noexcept {
   const bool counts = std::visit(
       []<class Frame>(const Frame& /*each*/) {
         return !is_one_of<Frame, put_frame, get_frame, atomic_frame, ping_frame, header_frame, watch_frame,
-                          region_frame, sync_frame, offer_frame, pull_frame>;
+                          region_frame, sync_frame, offer_frame, pull_frame, list_frame>;
       },
       frame);
   carrier->control_cost_ = counts ? message_cost(carrier->payload.size()) : 0;

@@ -64,6 +64,20 @@ struct recycled {
   }
 };
 
+/// Makes a standard container allocate from the recycler.
+template <class T>
+struct recycling_allocator {
+  using value_type = T;
+
+  [[nodiscard]] static T* allocate(std::size_t count) {
+    return static_cast<T*>(recycler::allocate(count * sizeof(T)));
+  }
+  static void deallocate(T* block, std::size_t count) noexcept {
+    recycler::deallocate(block, count * sizeof(T));
+  }
+  bool operator==(const recycling_allocator&) const = default;
+};
+
 /// Uninitialised bytes from the recycler.
 class block {
  public:

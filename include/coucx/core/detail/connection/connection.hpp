@@ -5,7 +5,7 @@
 
 #include "coucx/core/address.hpp"
 #include "coucx/core/detail/connection/life_cycle.hpp"
-#include "coucx/core/detail/rma/served_calls.hpp"
+#include "coucx/core/detail/rma/remote_region.hpp"
 #include "coucx/core/detail/rma/watched_regions.hpp"
 #include "coucx/core/detail/wire/peer_link.hpp"
 
@@ -55,8 +55,9 @@ class connection final : public peer_link {
 
   const address peer_address;
   const std::uint64_t ordinal;
-  served_calls calls;
+  served_calls calls{*this};
   watched_regions watched;
+  list<remote_region> keyed_regions;  // Those that hold keys for UCX's endpoint.
   bool uses_native_rma = false;
 
  private:

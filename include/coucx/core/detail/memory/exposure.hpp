@@ -20,6 +20,8 @@ class exposure {
   exposure(liveness_board& board, std::uint64_t name) noexcept : board_(board), name_(name) {}
 
   [[nodiscard]] native_keys keys(const transport_context& ucx, mutable_buffer bytes);
+  /// The address of the region's slot on the liveness_board.
+  [[nodiscard]] std::uint64_t live_cell();
   /// Once this returns, no card writes to the memory for a peer.
   void withdraw() noexcept;
 

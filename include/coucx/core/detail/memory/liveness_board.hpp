@@ -9,8 +9,9 @@
 
 namespace coucx::detail {
 
-/// Shows the key of each live region in memory that stays registered. A peer's card can so tell that a region
-/// has gone without our loop's help, and without the access error that would end its connection. Thread-safe.
+/// Shows the key of each live region in memory that stays registered. A peer can so tell that a region has
+/// gone without our loop's help: through the kernel, or through a card, for which an access error would end
+/// the connection. Thread-safe.
 class liveness_board {
   struct page;
 

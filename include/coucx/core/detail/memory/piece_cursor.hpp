@@ -46,7 +46,7 @@ class piece_cursor {
                                       {from.data() + done, length, from.type()});
                  });
   }
-  status read(context_state& copier, std::size_t position, const mutable_buffer& to) noexcept {
+  status read(auto& copier, std::size_t position, const mutable_buffer& to) noexcept {
     return visit(position, to.size(),
                  [&](const Piece& piece, std::size_t skipped, std::size_t length, std::size_t done) {
                    return copier.copy({to.data() + done, length, to.type()},

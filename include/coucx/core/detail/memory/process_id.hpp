@@ -13,7 +13,8 @@ struct process_id {
   std::uint32_t pid = 0;
 
   [[nodiscard]] static process_id self();
-  [[nodiscard]] bool is_local() const { return host == self().host; }
+  [[nodiscard]] static std::uint32_t own_host();
+  [[nodiscard]] bool is_local() const { return host == own_host(); }
 };
 
 }  // namespace coucx::detail

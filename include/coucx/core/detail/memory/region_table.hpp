@@ -4,6 +4,7 @@
 #include <memory>
 #include <mutex>
 #include <set>
+#include <shared_mutex>
 #include <unordered_map>
 
 #include "coucx/base/buffer.hpp"
@@ -49,13 +50,24 @@ class region_table {
   [[nodiscard]] bool watch(std::uint64_t key, std::shared_ptr<release_watcher> watcher);
   void unwatch(std::uint64_t key, const std::shared_ptr<release_watcher>& watcher) noexcept;
 
-  /// Calls `use` with the region, which stays live meanwhile, and gives its status.
-  template <class Use>
-  status with(std::uint64_t key, Use use) {
-    const std::lock_guard lock(mutex_);
-    const auto found = regions_.find(key);
-    return found == regions_.end() ? errc::region_released : use(found->second.bounds);
-  }
+  /// Keeps every region live while it exists.
+  class reader {
+   public:
+    explicit reader(region_table& table) : table_(table), lock_(table.mutex_) {}
+
+    /// Null if it has been released.
+    [[nodiscard]] const extent* find(std::uint64_t key) noexcept {
+      if (key == last_key_) return last_;
+      const auto found = table_.regions_.find(last_key_ = key);
+      return last_ = found != table_.regions_.end() ? &found->second.bounds : nullptr;
+    }
+
+   private:
+    region_table& table_;
+    std::shared_lock<std::shared_mutex> lock_;
+    std::uint64_t last_key_ = 0;  // No region's.
+    const extent* last_ = nullptr;
+  };
 
  private:
   struct entry {
@@ -63,7 +75,7 @@ class region_table {
     std::set<std::shared_ptr<release_watcher>> watchers{};
   };
 
-  std::mutex mutex_;
+  std::shared_mutex mutex_;
   std::unordered_map<std::uint64_t, entry> regions_;
 };
 

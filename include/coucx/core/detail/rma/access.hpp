@@ -23,6 +23,12 @@ namespace coucx::detail {
   what.kind == access_request::type::get ? through.count_received(what.size) : through.count_sent(what.size);
 }
 
+/// Waits for the fences and accesses that are ahead in the queue. Cancelling it is harmless.
+task<status> pass_fences(peer_link& link);
+
+/// The longest mapped access that is done without giving the loop a turn.
+inline constexpr std::size_t mapped_at_once = 2 * copy_slice;
+
 /// An access on any path. A small served one waits for its answer here, as a transfer in flight.
 class remote_access : public request, protected served_call {
  public:
@@ -46,8 +52,11 @@ class remote_access : public request, protected served_call {
   /// Gives a coroutine if it takes one to do the rest.
   task<status> launch();
   void end(status answer) noexcept override;
+  void rescue() noexcept override;
+  /// Gives nothing unless it is a get that the kernel can do.
+  [[nodiscard]] std::optional<status> try_kernel() const noexcept;
 
-  remote_region* target_;
+  ref<remote_region> target_;
   access_request what_;
   const_buffer from_;
 };
@@ -70,6 +79,7 @@ class access_op : public basic_op<Derived, access_waiter<Result>> {
     peer_link& endpoint = *endpoint_;
     endpoint.check_thread();
     if (check_access(endpoint, target_, what).failed() || !target_->mapping || endpoint.fenced() ||
+        what.size > mapped_at_once ||
         access_mapped(*target_, what, self().from(), self().into(), old_value_).failed()) [[unlikely]]
       return false;
     count_access(endpoint, what);

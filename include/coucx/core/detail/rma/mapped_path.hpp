@@ -11,7 +11,7 @@ namespace coucx::detail {
                                                               const const_buffer& from,
                                                               const mutable_buffer& into,
                                                               std::uint64_t& old_value) noexcept {
-  std::byte* place = target.mapping.data() + what.offset;
+  std::byte* place = target.mapping->data() + what.offset;
   status outcome;
   if (what.kind == access_request::type::atomic) {
     old_value = apply_atomic(place, what);
@@ -24,7 +24,7 @@ namespace coucx::detail {
     outcome = target.link->context->copy(into, {place, into.size()});
     std::atomic_thread_fence(std::memory_order_acquire);
   }
-  return target.mapping.live() ? outcome : errc::region_released;
+  return target.mapping->live() ? outcome : errc::region_released;
 }
 
 }  // namespace coucx::detail

@@ -7,8 +7,8 @@
 namespace coucx::detail {
 
 /// What is behind a remote_memory.
-struct remote_region final : counted, attachment {
-  void on_teardown() noexcept override {
+struct remote_region final : counted, recycled, list_hook<> {
+  void drop_keys() noexcept {
     rkey.reset();
     board_key.reset();
   }
@@ -18,14 +18,18 @@ struct remote_region final : counted, attachment {
     if (link.get() != &through) return errc::invalid_handle;
     if (through.state().failed()) return through.state();
     if (!through.supports(wanted)) return errc::feature_disabled;
-    return !mapping || mapping.live() ? status() : errc::region_released;
+    return !mapping || mapping->live() ? status() : errc::region_released;
   }
 
   ref<peer_link> link;
   served_calls* calls = nullptr;  // The link's.
   extent bounds;
   std::uint64_t key = 0;
-  shared_segment mapping;
+  ref<detail::mapping> mapping;
+  bool can_be_served = false;
+  /// For reading it through the kernel: where the owner shows its key. Zero if that cannot be done.
+  std::uint64_t live_cell = 0;
+  std::uint32_t owner = 0;  // Its process.
   rma_path path = rma_path::served;
   rma_path atomic_path = rma_path::served;
 

@@ -67,28 +67,22 @@ using closed_frame = bare_frame<3>;
 /// The endpoint was dropped, and there is no socket to show it.
 using reset_frame = bare_frame<4>;
 
-/// Where a put or get lies. Each piece names the whole access, so one that overruns touches nothing at all.
-struct access_span {
-  std::uint64_t key = 0;
-  std::uint64_t offset = 0;
-  std::uint64_t length = 0;
-  std::uint64_t position = 0;  // Of this piece, within the access.
-};
-
-/// Its payload is the piece. It is answered only if `call` is not zero.
+/// Its payload is the bytes.
 struct put_frame {
   std::uint8_t kind = 5;
   padding<3> unused{};
   std::uint32_t call = 0;
-  access_span span;
+  std::uint64_t key = 0;
+  std::uint64_t offset = 0;
 };
 
 struct get_frame {
   std::uint8_t kind = 6;
   padding<1> unused{};
-  std::uint16_t size = 0;  // Of this piece.
+  std::uint16_t size = 0;
   std::uint32_t call = 0;
-  access_span span;
+  std::uint64_t key = 0;
+  std::uint64_t offset = 0;
 };
 
 struct atomic_frame {
@@ -109,13 +103,13 @@ struct ping_frame {
   std::uint32_t call = 0;
 };
 
-/// For a get, its payload is the piece. It is short, to fit one cache line of a shared-memory queue.
+/// For a get, its payload is the bytes. It is short, to fit one cache line of a shared-memory queue.
 struct answer_frame {
   std::uint8_t kind = 9;
   std::uint8_t fault = 0;  // An errc, or zero.
   std::uint16_t size = 0;  // What a get asked for.
   std::uint32_t call = 0;
-  std::uint64_t value = 0;  // A get's position, or an atomic's old value.
+  std::uint64_t value = 0;  // An atomic's old value.
 };
 
 /// Its payload is a user's header that is too long for UCX, whose limit over RDMA is below the link's MTU.
@@ -175,10 +169,34 @@ struct pull_frame {
   std::uint64_t flow = 0;
 };
 
+struct list_entry {
+  [[nodiscard]] std::size_t size() const noexcept { return length; }
+
+  std::uint64_t key = 0;
+  std::uint64_t offset = 0;
+  std::uint64_t length = 0;
+};
+
+/// Puts or gets of any size. Its payload is list entries, whose bytes all travel as one flow. Only puts are
+/// answered.
+struct list_frame {
+  std::uint8_t kind = 18;
+  std::uint8_t is_put = 0;
+  std::uint8_t is_bulk = 0;  // See outflow::start().
+  padding<1> unused{};
+  std::uint32_t call = 0;
+  std::uint64_t flow = 0;
+};
+
+/// What the target holds while it serves a list_frame with a payload of that size.
+[[nodiscard]] constexpr std::int64_t list_cost(std::size_t size) noexcept {
+  return 1024 + (2 * static_cast<std::int64_t>(size));
+}
+
 using control_frame =
     std::variant<hello_frame, credit_frame, close_frame, closed_frame, reset_frame, put_frame, get_frame,
                  atomic_frame, ping_frame, answer_frame, header_frame, watch_frame, region_frame,
-                 shortage_frame, sync_frame, piece_frame, offer_frame, pull_frame>;
+                 shortage_frame, sync_frame, piece_frame, offer_frame, pull_frame, list_frame>;
 
 /// Gives nothing unless the header is well-formed for a payload of that size.
 [[nodiscard]] std::optional<control_frame> parse_control(const_buffer header,

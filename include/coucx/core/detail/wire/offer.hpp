@@ -24,11 +24,10 @@ class offer final : outflow, public list_hook<offer> {
   std::uint64_t tag = 0;  // Its name.
 
  private:
-  status read(std::size_t position, const mutable_buffer& to) noexcept override {
-    return pieces_.read(*context_, position, to);
+  status read(transit_copier& copier, std::size_t position, const mutable_buffer& to) noexcept override {
+    return pieces_.read(copier, position, to);
   }
 
-  context_state* context_ = nullptr;
   piece_cursor<const_buffer> pieces_;
   std::size_t size_ = 0;
 };

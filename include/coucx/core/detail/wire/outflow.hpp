@@ -2,6 +2,7 @@
 
 #include <memory>
 
+#include "coucx/core/detail/memory/transit_copier.hpp"
 #include "coucx/core/detail/wire/transfer.hpp"
 
 namespace coucx::detail {
@@ -17,8 +18,9 @@ class outflow : public list_hook<outflow> {
   outflow(const outflow&) = delete;
   outflow& operator=(const outflow&) = delete;
 
-  /// `flow` is what the peer knows it by, and `size` is not zero. The link must be open.
-  void start(outflow_queue& queue, std::uint64_t flow, std::size_t size) noexcept;
+  /// `flow` is what the peer knows it by, and `size` is not zero. The link must be open. `is_bulk` says that
+  /// it is, or belongs to, more than fits the cache.
+  void start(outflow_queue& queue, std::uint64_t flow, std::size_t size, bool is_bulk) noexcept;
   /// Unless it has all left, tells the peer `why` not.
   void stop(status why) noexcept;
 
@@ -29,7 +31,7 @@ class outflow : public list_hook<outflow> {
   friend class outflow_queue;
 
   /// Runs inside UCX.
-  virtual status read(std::size_t position, const mutable_buffer& to) noexcept = 0;
+  virtual status read(transit_copier& copier, std::size_t position, const mutable_buffer& to) noexcept = 0;
   /// It has all left, or never will. Not called for stop().
   virtual void on_done() noexcept {}
 
@@ -38,6 +40,7 @@ class outflow : public list_hook<outflow> {
   std::size_t size_ = 0;
   std::size_t position_ = 0;
   std::size_t turn_began_at_ = 0;
+  bool past_cache_ = false;
 };
 
 /// Sends the outflows of one link, which take turns. At most one piece waits in UCX, so other traffic passes.

@@ -3,8 +3,10 @@
 #include <array>
 #include <vector>
 
+#include "coucx/core/detail/memory/mapping_cache.hpp"
 #include "coucx/core/detail/wire/attachment.hpp"
 #include "coucx/core/detail/wire/early_headers.hpp"
+#include "coucx/core/detail/wire/long_accesses.hpp"
 #include "coucx/core/detail/wire/offer.hpp"
 #include "coucx/core/detail/wire/sending_link.hpp"
 #include "coucx/core/detail/wire/stream_inbox.hpp"
@@ -104,6 +106,9 @@ class peer_link : public sending_link {
   list<queued_tag, peer_link> unread_tags;  // In whichever inbox.
   list<attachment, attachment> attachments;
   inflow_table inflows;
+  mapping_cache mappings;
+  long_accesses accesses;
+  std::int64_t held_for_lists = 0;  // The cost of the peer's lists that we are serving.
   tag_buckets<offer> offers;
   std::uint32_t last_offer = 0;
 
