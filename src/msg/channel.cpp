@@ -62,7 +62,7 @@ void channel_state::on_message(ref<inbound> arrived) noexcept {
     return;
   }
   const overloaded act{[&](const large_frame&) { receiver.on_large(std::move(arrived)); },
-                       [&](const loan_frame& loan) { receiver.on_sequenced(loan.size, std::move(arrived)); },
+                       [&](const loan_frame& loan) { receiver.on_loan(loan, std::move(arrived)); },
                        [&](const end_frame&) { receiver.on_sequenced(0, std::move(arrived)); },
                        [&](const ask_frame&) { receiver.on_ask(); },
                        [&](const lease_frame& offered) { receiver.on_lease(offered.lease); },
@@ -77,6 +77,7 @@ void channel_state::on_failure() noexcept {
 
 void channel_state::on_teardown() noexcept {
   sender.recall_loans(endpoint.state());
+  sender.lent.write_off_all();
   if (endpoint.inbox_readable()) {
     receiver.end_after_unread(endpoint.state());
   } else {

@@ -30,6 +30,23 @@ bool is_uncopied_loan(const inbound& arrived) noexcept {
   return arrived.size == 0 && frame_of<loan_frame>(arrived).has_value();
 }
 
+/// Keeps a message that is read in place mapped, and then returns it.
+class borrowed final : public counted, public recycled {
+ public:
+  borrowed(peer_link& lender, am_id channel, std::uint32_t sequence, ref<mapping> memory) noexcept
+      : lender_(&lender), memory_(std::move(memory)), channel_(channel), sequence_(sequence) {}
+  ~borrowed() override {
+    if (lender_->context->origin.inherited()) return;
+    post_frame(*lender_, channel_, returned_frame{.sequence = sequence_});
+  }
+
+ private:
+  ref<peer_link> lender_;
+  ref<mapping> memory_;
+  am_id channel_;
+  std::uint32_t sequence_;
+};
+
 bool is_whole(const inbound& arrived) noexcept {
   return arrived.now == inbound::stage::complete && !is_uncopied_loan(arrived);
 }
@@ -86,7 +103,8 @@ bool channel_receiver::take_batched(message& into) noexcept {
 }
 
 [[gnu::always_inline]] inline void channel_receiver::return_credit_for(const inbound& taken) noexcept {
-  if (const std::uint64_t credit = window_.consumed(channel_cost(taken.size)); credit != 0) [[unlikely]]
+  if (const std::uint64_t credit = window_.consumed(channel_cost(taken.loan ? 0 : taken.size)); credit != 0)
+      [[unlikely]]
     post_frame(endpoint_, id_, window_frame{.credit = credit});
 }
 
@@ -154,7 +172,20 @@ void channel_receiver::on_large(ref<inbound> arrived) noexcept {
 
 void channel_receiver::on_sequenced(std::size_t size, ref<inbound> arrived) noexcept {
   if (size > max_message_size_) reject(errc::message_too_large);
-  admit(size) ? queue_in_order(std::move(arrived)) : discard(std::move(arrived));
+  admit(arrived->loan ? 0 : size) ? queue_in_order(std::move(arrived)) : discard(std::move(arrived));
+}
+
+void channel_receiver::on_loan(const loan_frame& loan, ref<inbound> arrived) noexcept {
+  if (loan.in_place != 0) {
+    endpoint_.or_fail([&] {
+      const ref<mapping> memory = map(loan.segment);
+      if (!memory) return;
+      arrived->loan = ref<counted>(new borrowed(endpoint_, id_, loan.sequence, memory));
+      arrived->data = memory->data() + loan.offset;
+      arrived->size = loan.size;
+    });
+  }
+  on_sequenced(loan.size, std::move(arrived));
 }
 
 // Over TCP an announcement queues behind earlier payloads, so transfers overlap only if the window exceeds
@@ -200,7 +231,7 @@ void channel_receiver::on_ask() noexcept {
 void channel_receiver::on_lease(const segment_name& lease) noexcept {
   if (ended_.failed() || lease_) return;
   lease_ = shared_segment::attach(lease, false);
-  if (lease_) post_frame(endpoint_, id_, mapped_frame());
+  post_frame(endpoint_, id_, mapped_frame{.is_mapped = static_cast<std::uint8_t>(lease_ ? 1 : 0)});
 }
 
 void channel_receiver::run() {
@@ -224,25 +255,20 @@ void channel_receiver::run() {
   serve();
 }
 
-const shared_segment* channel_receiver::map(const segment_name& name) {
-  if (const auto found = mappings_.find(name.key); found != mappings_.end()) return &found->second;
-  std::erase_if(mappings_, [](const auto& each) { return !each.second.live(); });
-  constexpr std::size_t max_mappings = 512;
-  if (mappings_.size() >= max_mappings) mappings_.erase(mappings_.begin());
-  auto mapping = shared_segment::attach(name, false);
-  return mapping ? &mappings_.emplace(name.key, std::move(mapping)).first->second : nullptr;
+ref<mapping> channel_receiver::map(const segment_name& name) {
+  errno = 0;
+  auto found = endpoint_.path().same_host ? endpoint_.mappings.get(name, false) : ref<mapping>();
+  // The usual reason is that the sender has died, and taken its descriptors with it.
+  if (!found)
+    reject(errno == EMFILE || errno == ENFILE || errno == ENOMEM ? errc::no_resources : errc::peer_lost);
+  return found;
 }
 
 void channel_receiver::copy_loan(inbound& arrived) noexcept {
   const loan_frame loan = *frame_of<loan_frame>(arrived);
   endpoint_.or_fail([&] {
-    errno = 0;
-    const shared_segment* source = lease_ ? map(loan.segment) : nullptr;
-    if (source == nullptr || source->name().size != loan.segment.size) {
-      // The usual reason is that the sender has died, and taken its descriptors with it.
-      reject(errno == EMFILE || errno == ENFILE || errno == ENOMEM ? errc::no_resources : errc::peer_lost);
-      return;
-    }
+    const ref<mapping> source = lease_ || reject(errc::malformed) ? map(loan.segment) : ref<mapping>();
+    if (!source) return;
     if (loan_copied_ == 0) loan_copy_ = block(loan.size);
     const std::size_t count = std::min<std::size_t>(loan.size - loan_copied_, 2 * copy_slice);
     std::memcpy(loan_copy_.data() + loan_copied_, source->data() + loan.offset + loan_copied_, count);
@@ -280,7 +306,7 @@ void channel_receiver::drop_unread() noexcept {
   ordered_.clear();
   early_.clear();
   discarded_.clear();
-  mappings_.clear();
+
   loan_copy_ = {};
   loan_copied_ = 0;
 }

@@ -94,17 +94,20 @@ void channel_sender::send_batch() noexcept {
   if (carrier && carrier->payload.size() == default_segment_payload) batch_ = std::move(carrier);
 }
 
-task<status> channel_sender::send(std::span<const const_buffer> pieces, pooled_buffer owned) {
+task<status> channel_sender::send(std::span<const const_buffer> pieces, pooled_buffer owned,
+                                  semaphore::permit held_turn) {
   const std::size_t size = total_size(pieces);
   if (credit.state().failed()) co_return credit.state();
   if (size > max_message_size_) co_return errc::message_too_large;
-  const auto lendable = [&] { return pieces.size() == 1 && can_lend(pieces[0]); };
+  const auto lendable = [&] {
+    return pieces.size() == 1 && size >= default_segment_payload && can_lend(pieces[0]);
+  };
   // However this sender's turn ends, those who are parked must not be left without anyone to wake them.
   const auto unpark_if_last = [](flow* queue) {
     if (!queue->in_use()) queue->unpark();
   };
   std::unique_ptr<flow, decltype(unpark_if_last)> leaving(&credit);
-  semaphore::permit turn;
+  semaphore::permit turn = std::move(held_turn);
 
   if (size <= max_batched && !lendable()) {
     block staged;  // Only a copy from a device can fail, and must not leave half a message in the batch.
@@ -134,7 +137,7 @@ task<status> channel_sender::send(std::span<const const_buffer> pieces, pooled_b
   turn = {};  // The next sender is only queued, so this send still starts first.
   leaving.reset();
   auto transfer =
-      lendable() ? lend(pieces[0], std::move(owned)) : send_by_rendezvous(pieces, std::move(owned));
+      lendable() ? lend_to_copy(pieces[0], std::move(owned)) : send_by_rendezvous(pieces, std::move(owned));
   co_return co_await transfer;
 }
 
@@ -158,8 +161,8 @@ task<status> channel_sender::admit(std::size_t size, bool is_batched, semaphore:
   co_return outcome.ok() ? errc::message_too_large : outcome;
 }
 
-std::uint32_t channel_sender::start_large(std::size_t size) noexcept {
-  credit.spend(channel_cost(size));
+std::uint32_t channel_sender::start_large(std::size_t size, bool in_place) noexcept {
+  credit.spend(channel_cost(in_place ? 0 : size));
   endpoint_.count_sent(size);
   return sequence_++;
 }
@@ -189,31 +192,67 @@ task<status> channel_sender::send_by_rendezvous(std::span<const const_buffer> pi
 
 bool channel_sender::can_lend(const_buffer bytes) noexcept {
   const region* memory = bytes.registration();
-  if (memory == nullptr || !memory->segment || bytes.size() < default_segment_payload) return false;
-  if (endpoint_.path().same_host && !std::exchange(lease_tried_, true)) {
+  if (memory == nullptr || !memory->segment || bytes.size() == 0) return false;
+  if (lease_stage_ == lease_stage::untried && endpoint_.path().same_host) {
     try {
       lease_ = shared_segment::create(0, random_id());
+      lease_stage_ = lease_stage::offered;
       post_frame(endpoint_, id_, lease_frame{.lease = lease_.name()});
-    } catch (const std::exception&) {
-      lease_tried_ = false;  // Out of descriptors. A rendezvous works without.
+    } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): an ordinary send needs no descriptor
     }
   }
-  return lease_accepted_;
+  return lease_stage_ == lease_stage::accepted;
 }
 
-task<status> channel_sender::lend(const_buffer bytes, pooled_buffer owned) {
+loan_frame channel_sender::loan_of(const_buffer bytes, bool in_place) noexcept {
+  const shared_segment& segment = bytes.registration()->segment;
+  return {.in_place = static_cast<std::uint8_t>(in_place),
+          .sequence = start_large(bytes.size(), in_place),
+          .size = bytes.size(),
+          .offset = static_cast<std::uint64_t>(bytes.data() - segment.data()),
+          .segment = segment.name()};
+}
+
+void channel_sender::lend_in_place(pooled_buffer& buffer) {
+  const const_buffer bytes = buffer;
+  lent.add(sequence_, std::move(buffer));
+  post_frame(endpoint_, id_, loan_of(bytes, true));
+  endpoint_.touch();
+}
+
+bool channel_sender::try_lend(pooled_buffer& buffer) {
+  flush();
+  if (buffer.size() > max_message_size_ || !credit.open(channel_cost(0)) || !can_lend(buffer)) return false;
+  lend_in_place(buffer);
+  return true;
+}
+
+task<status> channel_sender::lend(pooled_buffer buffer) {
+  const const_buffer bytes = buffer;
+  semaphore::permit turn;
+  status outcome = co_await credit.admit(turn, 0);
+  while (outcome.ok() && credit.state().ok() && !can_lend(bytes) && lease_stage_ == lease_stage::offered)
+    outcome = co_await status_of(credit.wait());
+  flush();
+  if (outcome.ok() && (!can_lend(bytes) || bytes.size() > max_message_size_)) {
+    auto sending = send({&bytes, 1}, std::move(buffer), std::move(turn));
+    co_return co_await sending;
+  }
+  if (outcome.ok()) outcome = co_await credit.admit(turn, channel_cost(0));
+  if (outcome.ok()) lend_in_place(buffer);
+  credit.unpark();
+  co_return outcome;
+}
+
+task<status> channel_sender::lend_to_copy(const_buffer bytes, pooled_buffer owned) {
   const bool waits = owned.capacity() == 0;
-  auto lent = std::make_unique<loan>();
-  auto until_repaid = waits ? wait_on(lent->repaid) : task<status>();
-  lent->owned = std::move(owned);
-  lent->memory = region::pin_of(bytes.registration());
-  const shared_segment& segment = lent->memory->segment;
-  loans_.push_back(*lent.release());
-  post_frame(endpoint_, id_,
-             loan_frame{.sequence = start_large(bytes.size()),
-                        .size = bytes.size(),
-                        .offset = static_cast<std::uint64_t>(bytes.data() - segment.data()),
-                        .segment = segment.name()});
+  auto made = std::make_unique<loan>();
+  auto until_repaid = waits ? wait_on(made->repaid) : task<status>();
+  made->owned = std::move(owned);
+  made->memory = region::pin_of(bytes.registration());
+
+  loans_.push_back(*made.release());
+  post_frame(endpoint_, id_, loan_of(bytes, false));
   endpoint_.touch();
   if (!waits) co_return endpoint_.state();
   committed repayment(endpoint_, std::move(until_repaid));
@@ -222,7 +261,7 @@ task<status> channel_sender::lend(const_buffer bytes, pooled_buffer owned) {
 
 void channel_sender::recall_loans(status why) noexcept {
   lease_.revoke();
-  lease_accepted_ = false;
+  lease_stage_ = lease_stage::unusable;
   while (!loans_.empty()) {
     const std::unique_ptr<loan> recalled(&loans_.pop_front());
     recalled->repaid.notify_all(why);
@@ -274,8 +313,10 @@ void channel_sender::on_frame(const go_frame& go) noexcept {
   credit.poke();
 }
 
-void channel_sender::on_frame(const mapped_frame& /*mapped*/) noexcept {
-  lease_accepted_ = lease_ && lease_.live();
+void channel_sender::on_frame(const mapped_frame& mapped) noexcept {
+  if (lease_stage_ == lease_stage::offered)
+    lease_stage_ = mapped.is_mapped != 0 ? lease_stage::accepted : lease_stage::unusable;
+  credit.poke();
 }
 
 void channel_sender::on_frame(const repaid_frame& /*repaid*/) noexcept {

@@ -11,6 +11,7 @@ namespace detail {
 class pool_state;
 struct pool_chunk;
 void give_back(pool_chunk& chunk, const std::byte* slot) noexcept;
+void write_off(pool_chunk& chunk) noexcept;
 [[nodiscard]] std::size_t slot_size_of(const pool_chunk& chunk) noexcept;
 }  // namespace detail
 
@@ -55,6 +56,14 @@ class pooled_buffer {
   operator mutable_buffer() const noexcept { return view_; }
   /// Same as buffer(), read-only.
   operator const_buffer() const noexcept { return view_; }
+
+  /// @cond
+  /// Gives the pool its share of the limit back, but leaves these bytes as they are for good.
+  void write_off() noexcept {
+    view_ = {};
+    detail::write_off(*std::exchange(chunk_, nullptr));
+  }
+  /// @endcond
 
  private:
   friend class detail::pool_state;

@@ -67,6 +67,13 @@ class channel {
     return detail::channel_send_op<pooled_buffer>(state_.get(), data.buffer(), std::move(data));
   }
 
+  /// Hands a peer on this host `data` itself, which it reads in place. The buffer returns to its pool when
+  /// the peer drops the message, or the connection ends. So unlike with send(), a peer that keeps messages
+  /// can exhaust the pool. For any other peer, and for device memory, this is send().
+  [[nodiscard]] auto lend(pooled_buffer&& data) noexcept {
+    return detail::channel_lend_op(state_.get(), std::move(data));
+  }
+
   /// Gives the next coucx::message. After the last one it fails with errc::closed.
   [[nodiscard]] auto recv() noexcept { return detail::channel_recv_op(state_.get()); }
 

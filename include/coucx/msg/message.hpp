@@ -11,7 +11,8 @@ namespace coucx {
 /// A message from a channel or an RPC, read in place: a byte_range with no particular alignment.
 ///
 /// Copies share the bytes, which stay valid for as long as one lives, even after the connection has gone.
-/// A small message keeps its whole batch in memory, 60 KiB at most, but holds up nothing.
+/// A small message keeps its whole batch in memory, 60 KiB at most, but holds up nothing. One that was lent
+/// keeps its buffer from the sender's pool.
 /// It stays on the loop's thread.
 /// @ingroup messaging
 class message {

@@ -8,7 +8,7 @@ namespace {
 std::size_t class_of(std::size_t slot_size) { return static_cast<std::size_t>(std::countr_zero(slot_size)); }
 
 bool unused(const pool_chunk& chunk) {
-  return chunk.free_slots.size() == chunk.memory.size() / chunk.slot_size;
+  return chunk.free_slots.size() + chunk.written_off == chunk.memory.size() / chunk.slot_size;
 }
 
 }  // namespace
@@ -72,20 +72,33 @@ pool_chunk* pool_state::grow(std::size_t slot_size) {
 }
 
 void pool_state::free_chunk(pool_chunk& chunk) noexcept {
-  stats.reserved_bytes -= chunk.memory.size();
+  stats.reserved_bytes -= chunk.memory.size() - (chunk.written_off * chunk.slot_size);
   delete &chunk;
 }
 
 void pool_state::give_back(pool_chunk& chunk, const std::byte* slot) noexcept {
-  --stats.used_buffers;
-  stats.used_bytes -= chunk.slot_size;
   if (has_class(chunk.slot_size)) {
     const std::size_t size_class = class_of(chunk.slot_size);
     if (chunk.free_slots.empty()) with_room_.at(size_class).push_front(chunk);
     chunk.free_slots.push_back(static_cast<std::uint32_t>((slot - chunk.memory.data()) >> size_class));
-    if (unused(chunk)) unused_.push_back(chunk);
-  } else {
+  }
+  end_use(chunk);
+}
+
+void pool_state::write_off(pool_chunk& chunk) noexcept {
+  chunk.memory.buffer().registration()->segment.keep_pages();
+  ++chunk.written_off;
+  stats.reserved_bytes -= chunk.slot_size;
+  end_use(chunk);
+}
+
+void pool_state::end_use(pool_chunk& chunk) noexcept {
+  --stats.used_buffers;
+  stats.used_bytes -= chunk.slot_size;
+  if (!has_class(chunk.slot_size) || (unused(chunk) && chunk.written_off != 0)) {
     free_chunk(chunk);
+  } else if (unused(chunk)) {
+    unused_.push_back(chunk);
   }
   serve_waiters();
   drop_ref();
@@ -101,6 +114,8 @@ void pool_state::drop_handle() noexcept {
 }
 
 void give_back(pool_chunk& chunk, const std::byte* slot) noexcept { chunk.pool->give_back(chunk, slot); }
+
+void write_off(pool_chunk& chunk) noexcept { chunk.pool->write_off(chunk); }
 
 std::size_t slot_size_of(const pool_chunk& chunk) noexcept { return chunk.slot_size; }
 

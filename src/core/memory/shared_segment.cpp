@@ -77,8 +77,9 @@ shared_segment::~shared_segment() {
   if (file_ && !origin_.inherited()) {
     revoke();
     // Frees the pages even while peers still map them.
-    ::fallocate(file_.get(), FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, header_size,
-                static_cast<off_t>(name_.size));
+    if (!keeps_pages_)
+      ::fallocate(file_.get(), FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, header_size,
+                  static_cast<off_t>(name_.size));
   }
   ::munmap(base_, header_size + name_.size);
 }
@@ -96,6 +97,7 @@ void shared_segment::swap(shared_segment& other) noexcept {
   std::swap(name_, other.name_);
   std::swap(file_, other.file_);
   std::swap(origin_, other.origin_);
+  std::swap(keeps_pages_, other.keeps_pages_);
 }
 
 }  // namespace coucx::detail

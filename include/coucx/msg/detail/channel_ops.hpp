@@ -67,6 +67,41 @@ class channel_send_op final : public basic_op<channel_send_op<Owned>, channel_se
   [[no_unique_address]] Owned owned_;
 };
 
+class channel_lend_waiter final : public owned_waiter {
+ public:
+  channel_lend_waiter(channel_state* channel, pooled_buffer buffer) noexcept
+      : owned_waiter(connection_of(channel)), channel_(channel), buffer_(std::move(buffer)) {}
+
+  void begin() override {
+    if (has_owner()) delegate(channel_->sender.lend(std::move(buffer_)));
+  }
+  [[nodiscard]] std::string_view name() const noexcept override { return "channel::lend"; }
+
+ private:
+  channel_state* channel_;
+  pooled_buffer buffer_;
+};
+
+class channel_lend_op final : public basic_op<channel_lend_op, channel_lend_waiter> {
+ public:
+  channel_lend_op(channel_state* channel, pooled_buffer&& buffer) noexcept
+      : channel_(channel), buffer_(std::move(buffer)) {}
+
+  bool attempt() {
+    if (channel_ == nullptr) [[unlikely]]
+      return false;
+    channel_->endpoint.check_thread();
+    return channel_->sender.try_lend(buffer_);
+  }
+  channel_lend_waiter make_waiter() noexcept { return {channel_, std::move(buffer_)}; }
+  void value() const noexcept {}
+  [[nodiscard]] static std::ptrdiff_t weight() noexcept { return transfer_weight(0); }
+
+ private:
+  channel_state* channel_;
+  pooled_buffer buffer_;
+};
+
 class channel_recv_waiter final : public message_waiter {
  public:
   explicit channel_recv_waiter(channel_state* channel) noexcept

@@ -56,6 +56,7 @@ class channel_receiver final : job {
   void on_large(ref<inbound> arrived) noexcept;
   /// `size` is that of the message that the frame stands for.
   void on_sequenced(std::size_t size, ref<inbound> arrived) noexcept;
+  void on_loan(const loan_frame& loan, ref<inbound> arrived) noexcept;
   void on_ask() noexcept;
   void on_lease(const segment_name& lease) noexcept;
   void discard(ref<inbound> arrived) noexcept;
@@ -85,7 +86,8 @@ class channel_receiver final : job {
   void run() override;
   /// Copies its next slice.
   void copy_loan(inbound& arrived) noexcept;
-  [[nodiscard]] const shared_segment* map(const segment_name& name);
+  /// Null, with the connection failed, if that cannot be done.
+  [[nodiscard]] ref<mapping> map(const segment_name& name);
 
   batch_reader reader_;
   ref<inbound> current_;
@@ -106,7 +108,6 @@ class channel_receiver final : job {
   block loan_copy_;  // Of the first loan that is not whole.
   std::size_t loan_copied_ = 0;
   shared_segment lease_;
-  std::unordered_map<std::uint64_t, shared_segment> mappings_;
 };
 
 }  // namespace coucx::detail

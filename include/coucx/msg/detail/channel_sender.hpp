@@ -5,6 +5,7 @@
 #include "coucx/core/detail/wire/peer_link.hpp"
 #include "coucx/core/pooled_buffer.hpp"
 #include "coucx/msg/detail/frame.hpp"
+#include "coucx/msg/detail/lent_buffers.hpp"
 
 namespace coucx::detail {
 
@@ -33,7 +34,12 @@ class channel_sender final : job {
   }
 
   /// The general send. `owned`, unless it is empty, is the only piece, and need not be waited for.
-  task<status> send(std::span<const const_buffer> pieces, pooled_buffer owned = {});
+  task<status> send(std::span<const const_buffer> pieces, pooled_buffer owned = {},
+                    semaphore::permit held_turn = {});
+  /// Hands `buffer` to the peer to read in place, if that can be done now.
+  [[nodiscard]] bool try_lend(pooled_buffer& buffer);
+  /// Does that when it can be done, and sends it if it never can.
+  task<status> lend(pooled_buffer buffer);
   task<status> shut_down();
   void flush() noexcept {
     if (write_ != nullptr) send_batch();
@@ -51,12 +57,14 @@ class channel_sender final : job {
   void on_frame(const go_frame& go) noexcept;
   void on_frame(const mapped_frame& mapped) noexcept;
   void on_frame(const repaid_frame& repaid) noexcept;
+  void on_frame(const returned_frame& returned) noexcept { lent.take_back(returned.sequence); }
   void on_failure(status why) noexcept;
   /// Takes back all memory that is on loan.
   void recall_loans(status why) noexcept;
   [[nodiscard]] bool has_loans() const noexcept { return !loans_.empty(); }
 
   flow credit;
+  lent_buffers lent;
   std::size_t calls_in_batch = 0;  // Counted by an RPC client.
 
  private:
@@ -82,11 +90,14 @@ class channel_sender final : job {
   void send_batch() noexcept;
   void run() override { flush(); }
 
+  /// Whether the peer can map `bytes`. The first time, it has yet to be asked.
   [[nodiscard]] bool can_lend(const_buffer bytes) noexcept;
   task<status> admit(std::size_t size, bool is_batched, semaphore::permit& turn);
   /// Pays for a large message, and gives its sequence number.
-  std::uint32_t start_large(std::size_t size) noexcept;
-  task<status> lend(const_buffer bytes, pooled_buffer owned);
+  std::uint32_t start_large(std::size_t size, bool in_place = false) noexcept;
+  task<status> lend_to_copy(const_buffer bytes, pooled_buffer owned);
+  void lend_in_place(pooled_buffer& buffer);
+  [[nodiscard]] loan_frame loan_of(const_buffer bytes, bool in_place) noexcept;
   task<status> send_by_rendezvous(std::span<const const_buffer> pieces, pooled_buffer owned);
 
   std::byte* write_ = nullptr;  // Null unless a batch is open.
@@ -106,8 +117,8 @@ class channel_sender final : job {
   // A receiver checks the lease after copying a loan. Revoking it makes the memory ours again at once,
   // even from a receiver that has stopped halfway.
   shared_segment lease_;
-  bool lease_tried_ = false;
-  bool lease_accepted_ = false;
+  enum class lease_stage : std::uint8_t { untried, offered, accepted, unusable };
+  lease_stage lease_stage_ = lease_stage::untried;
   list<loan> loans_;
 };
 

@@ -21,10 +21,11 @@ struct large_frame {
   std::uint32_t sequence = 0;
 };
 
-/// One large message for the receiver to copy out of the sender's memory.
+/// One message in the sender's memory, for the receiver to copy, or else to read in place and then return.
 struct loan_frame {
   std::uint8_t kind = 1;
-  padding<3> unused{};
+  std::uint8_t in_place = 0;
+  padding<2> unused{};
   std::uint32_t sequence = 0;
   std::uint64_t size = 0;
   std::uint64_t offset = 0;
@@ -70,11 +71,23 @@ struct go_frame {
   std::uint32_t sequence = 0;
 };
 
-using mapped_frame = bare_frame<9>;   // The lease could be mapped.
+/// Whether the lease could be mapped.
+struct mapped_frame {
+  std::uint8_t kind = 9;
+  std::uint8_t is_mapped = 0;
+};
 using repaid_frame = bare_frame<10>;  // The oldest loan has been copied.
 
-using channel_frame = std::variant<large_frame, loan_frame, end_frame, open_frame, window_frame, lease_frame,
-                                   stop_frame, ask_frame, go_frame, mapped_frame, repaid_frame>;
+/// The receiver has dropped the message with this number, which it was reading in place.
+struct returned_frame {
+  std::uint8_t kind = 11;
+  padding<3> unused{};
+  std::uint32_t sequence = 0;
+};
+
+using channel_frame =
+    std::variant<large_frame, loan_frame, end_frame, open_frame, window_frame, lease_frame, stop_frame,
+                 ask_frame, go_frame, mapped_frame, repaid_frame, returned_frame>;
 
 /// Gives nothing unless the header is well-formed for a payload of that size.
 [[nodiscard]] std::optional<channel_frame> parse_channel_frame(const_buffer header,

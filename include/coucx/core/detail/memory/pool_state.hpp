@@ -19,6 +19,7 @@ struct pool_chunk : list_hook<pool_chunk>, list_hook<pool_state> {
   local_memory memory;
   std::size_t slot_size = 0;
   std::vector<std::uint32_t> free_slots;
+  std::size_t written_off = 0;  // Slots that will never be free. They do not count as reserved.
 };
 
 class buffer_waiter;
@@ -31,6 +32,7 @@ class pool_state final : public counted {
   /// Gives nothing at the limit. Throws if memory runs out.
   std::optional<pooled_buffer> take(std::size_t size);
   void give_back(pool_chunk& chunk, const std::byte* slot) noexcept;
+  void write_off(pool_chunk& chunk) noexcept;
   void serve_waiters() noexcept;
   void drop_handle() noexcept;
   [[nodiscard]] std::size_t slot_size_for(std::size_t size) const noexcept;
@@ -45,6 +47,8 @@ class pool_state final : public counted {
   }
   pool_chunk* grow(std::size_t slot_size);
   void free_chunk(pool_chunk& chunk) noexcept;
+  /// What follows the end of any buffer.
+  void end_use(pool_chunk& chunk) noexcept;
 
   context ucx_;
   std::array<list<pool_chunk, pool_chunk>, 65> with_room_;  // By size class.

@@ -45,6 +45,8 @@ class shared_segment {
   [[nodiscard]] bool live() const noexcept { return header().load(std::memory_order_acquire) == name_.key; }
   /// Does nothing except in the owner.
   void revoke() noexcept;
+  /// Leaves the data to those who still map it when the owner goes.
+  void keep_pages() const noexcept { keeps_pages_ = true; }
 
  private:
   static constexpr std::size_t header_size = 64 << 10;  // A multiple of every page size.
@@ -58,6 +60,7 @@ class shared_segment {
   segment_name name_;
   descriptor file_;  // Only the owner keeps it open.
   fork_mark origin_;
+  mutable bool keeps_pages_ = false;
 };
 
 }  // namespace coucx::detail

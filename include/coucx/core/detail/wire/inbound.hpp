@@ -95,6 +95,7 @@ class inbound final : public counted, public list_hook<inbound> {
   ucp_ep_h reply_to;
   /// Set when the message is handed out. Until then the worker owns the message instead.
   ref<requester> worker_pin;
+  ref<counted> loan;  // Set if `data` is the sender's own memory, which goes back with this.
 
  private:
   class fetcher;
