@@ -9,6 +9,7 @@
 #include "coucx/core/buffer_pool.hpp"
 #include "coucx/core/endpoint.hpp"
 #include "coucx/core/listener.hpp"
+#include "coucx/core/memory_catalog.hpp"
 #include "coucx/core/worker.hpp"
 #include "coucx/coro/adapters.hpp"
 #include "coucx/coro/event.hpp"
@@ -25,3 +26,4 @@
 #include "coucx/msg/rpc_server.hpp"
 #include "coucx/net/acceptor.hpp"
 #include "coucx/net/connect.hpp"
+#include "coucx/net/region_server.hpp"

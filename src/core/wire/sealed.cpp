@@ -12,6 +12,7 @@ using checksum = std::uint32_t;
 
 std::string name_of(magic kind) {
   if (kind == magic::handshake) return "handshake";
+  if (kind == magic::catalog) return "memory catalog";
   return kind == magic::address ? "address" : "memory descriptor";
 }
 
@@ -32,6 +33,14 @@ std::size_t seal_prefix::check(magic wanted) const {
   }
   if (length > max_length) reject(wanted, "it is too long");
   return sizeof(seal_prefix) + length + sizeof(checksum);
+}
+
+const_buffer take_sealed(magic kind, const_buffer& bytes) {
+  const bool has_prefix = bytes.size() >= sizeof(seal_prefix);
+  const std::size_t size =
+      has_prefix ? value_from<seal_prefix>(bytes.slice(0, sizeof(seal_prefix))).check(kind) : SIZE_MAX;
+  if (size > bytes.size()) reject(kind, "it is cut short");
+  return std::exchange(bytes, bytes.slice(size, bytes.size() - size)).slice(0, size);
 }
 
 wire_writer::wire_writer(magic kind) { put(seal_prefix{kind, protocol_version, 0, 0}); }

@@ -13,8 +13,13 @@ static_assert(std::endian::native == std::endian::little, "the wire format is li
 /// Covers the handshake, addresses, memory descriptors and control messages.
 inline constexpr std::uint16_t protocol_version = 4;
 
-/// What a sealed value is. On the wire the four letters read "cxHS", "cxAD" and "cxMD".
-enum class magic : std::uint32_t { handshake = 0x53487863, address = 0x44417863, memory = 0x444d7863 };
+/// What a sealed value is. On the wire the four letters read "cxHS", "cxAD", "cxMD" and "cxMC".
+enum class magic : std::uint32_t {
+  handshake = 0x53487863,
+  address = 0x44417863,
+  memory = 0x444d7863,
+  catalog = 0x434d7863
+};
 
 /// A sealed value is this prefix, `length` bytes of fields, and the CRC-32 of both.
 struct seal_prefix {
@@ -28,6 +33,9 @@ struct seal_prefix {
   /// Throws unless this is a `wanted` of our version. Gives the size of the whole value.
   [[nodiscard]] std::size_t check(magic wanted) const;
 };
+
+/// Takes the first of several sealed values off `bytes`.
+[[nodiscard]] const_buffer take_sealed(magic kind, const_buffer& bytes);
 
 class wire_writer {
  public:
