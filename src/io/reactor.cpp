@@ -18,6 +18,7 @@ using namespace std::chrono_literals;
 // How often a loop that is not sleeping looks at its descriptors: with traffic, and while waiting for it.
 constexpr clock::duration busy_tend_interval = 50us;
 constexpr clock::duration idle_tend_interval = 8us;
+constexpr clock::duration long_turn = 4ms;
 // The longest that poll() keeps a foreign loop waiting.
 constexpr clock::duration poll_slice = 1ms;
 
@@ -200,7 +201,9 @@ std::ptrdiff_t reactor::poll_next_source(const source& except) noexcept {
 
   // The clock is read after the jobs have run, when their answers are already on the way.
   if (!traffic && !ran && spinner_.spinning() && ++idle_steps_ % 16 != 0) return false;
-  now_ = clock::now();
+  const clock::time_point before = std::exchange(now_, clock::now());
+  if (ran && now_ - before > long_turn) [[unlikely]]
+    catch_up(now_ - before);
   if (traffic) {
     refusals_ = 0;
     spinner_.note_traffic(now_);
@@ -211,6 +214,20 @@ std::ptrdiff_t reactor::poll_next_source(const source& except) noexcept {
   const bool waiting = !ran && spinner_.elapsed(now_) >= idle_tend_interval;
   if (now_ - last_tended_ >= (waiting ? idle_tend_interval : busy_tend_interval)) tend();
   return traffic || ran || has_jobs();
+}
+
+// After a coroutine has computed for long, peers may be waiting with more than one poll can serve. They get
+// up to a quarter as long before it goes on.
+void reactor::catch_up(clock::duration held_for) noexcept {
+  constexpr clock::duration longest = 5ms;
+  constexpr clock::duration patience = 200us;
+  const auto end = now_ + std::min(held_for / 4, longest);
+  dispatch_events(0);
+  for (auto quiet_at = now_ + 20us; now_ < std::min(end, quiet_at) && !active_.empty();) {
+    const bool traffic = poll_sources();
+    now_ = clock::now();
+    if (traffic) quiet_at = now_ + patience;
+  }
 }
 
 void reactor::tend() noexcept {

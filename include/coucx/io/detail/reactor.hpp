@@ -86,6 +86,7 @@ class reactor final : public scheduler, public std::enable_shared_from_this<reac
   void poll();
   /// Drops residents and mail, and accepts no more.
   void shut_down() noexcept;
+  [[nodiscard]] bool has_ended() const noexcept { return mailbox_.closed(); }
   void set_mode(progress_mode mode) noexcept { spinner_.options.mode = mode; }
   [[nodiscard]] int fd() const noexcept { return epoll_.get(); }
 
@@ -167,6 +168,7 @@ class reactor final : public scheduler, public std::enable_shared_from_this<reac
   std::ptrdiff_t poll_next_source(const source& except) noexcept;
 
   void tend() noexcept;
+  void catch_up(clock::duration held_for) noexcept;
   void arm_quiet_sources(clock::duration quiet_for) noexcept;
   [[nodiscard]] bool prepare_to_sleep() noexcept;
   void dispatch_events(int timeout_ms) noexcept;

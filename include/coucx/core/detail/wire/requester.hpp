@@ -66,7 +66,7 @@ class requester : public counted {
 
   void check_thread() const noexcept {
 #ifndef NDEBUG
-    if (state_.ok() && !loop->owned_by_caller()) wrong_thread();
+    if (state_.ok() && !loop->owned_by_caller() && !loop->has_ended()) wrong_thread();
 #endif
   }
 
