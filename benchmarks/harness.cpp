@@ -21,6 +21,8 @@ settings parse(int argc, char** argv) {
   app.add_option("-o", chosen.outstanding)->check(CLI::PositiveNumber);
   app.add_option("-c", chosen.cores)->delimiter(',')->expected(2);
   app.add_option("--peers", chosen.peers)->check(CLI::PositiveNumber);
+  app.add_option("--blocks", chosen.blocks)->check(CLI::PositiveNumber);
+  app.add_option("--segment", chosen.segment);
   app.add_option("-n", chosen.iterations);
   app.add_option("--time", chosen.seconds);
   app.add_option("--memory", chosen.memory);
@@ -89,7 +91,7 @@ void print(const settings& chosen, std::uint64_t count, double seconds) {
   const nlohmann::ordered_json result{
       {"test", chosen.test}, {"size", chosen.size},
       {"iterations", count}, {"latency_us", seconds * 1e6 / trips},
-      {"msg_per_s", rate},   {"bytes_per_s", rate * static_cast<double>(chosen.size)}};
+      {"msg_per_s", rate},   {"bytes_per_s", rate * static_cast<double>(chosen.size * chosen.blocks)}};
   std::cout << result.dump() << '\n' << std::flush;
 }
 

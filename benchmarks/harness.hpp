@@ -28,12 +28,17 @@ struct settings {
   std::size_t size = 8;
   std::size_t outstanding = 1;
   std::size_t peers = 1;
+  std::size_t blocks = 1;
+  std::string segment;  // For TCP, unless it is empty.
   double seconds = 0.2;
   std::uint64_t iterations = 0;  // If there are any, it runs just those.
   bool on_demand = false;
   std::vector<unsigned> cores{0, 1};
 
   [[nodiscard]] bool bandwidth() const { return test.ends_with("_bw"); }
+  [[nodiscard]] bool is_list() const { return test.ends_with("_list_bw"); }
+  /// The memory that each side needs.
+  [[nodiscard]] std::size_t extent() const { return is_list() ? 2 * blocks * size : size; }
   [[nodiscard]] std::string family() const { return test.substr(0, test.find('_')); }
 };
 

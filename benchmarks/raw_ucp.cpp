@@ -6,6 +6,7 @@
 #include <atomic>
 #include <cstring>
 
+#include "../examples/perftest/draw.hpp"
 #include "harness.hpp"
 
 namespace {
@@ -19,7 +20,7 @@ class raw {
   raw(const harness::settings& chosen, const harness::side& pair)
       : chosen_(chosen),
         family_(chosen.family()),
-        size_(chosen.size),
+        size_(chosen.extent()),
         client_(pair.client()),
         sleeps_(chosen.progress == "sleep"),
         out_(size_),
@@ -34,6 +35,9 @@ class raw {
     if (one_sided)
       params.features |= family_ == "put" || family_ == "get" ? UCP_FEATURE_RMA : UCP_FEATURE_AMO64;
     if (sleeps_) params.features |= UCP_FEATURE_WAKEUP;
+    for (const char* name : {"UCX_TCP_TX_SEG_SIZE", "UCX_TCP_RX_SEG_SIZE"}) {
+      if (!chosen.segment.empty()) ::setenv(name, chosen.segment.c_str(), 1);
+    }
     require(ucp_init(&params, nullptr, &context_) == UCS_OK, "ucp_init");
     ucp_worker_params_t single{};
     single.field_mask = UCP_WORKER_PARAM_FIELD_THREAD_MODE;
@@ -60,6 +64,8 @@ class raw {
       run_active_messages(count);
     } else if (family_ == "put" && !chosen_.bandwidth()) {
       put_ping_pong(count);
+    } else if (client_ && chosen_.is_list()) {
+      run_lists(count);
     } else if (client_) {
       run_one_sided(count);
     }
@@ -97,6 +103,9 @@ class raw {
             "registering memory");
     in_ = static_cast<std::byte*>(attributes.address);
     std::memset(in_, 0, size_);
+    params.address = out_.data();
+    params.flags = 0;
+    if (chosen_.is_list()) require(ucp_mem_map(context_, &params, &local_) == UCS_OK, "registering memory");
     const auto theirs = pair.exchange({static_cast<const std::byte*>(key), length});
     std::memcpy(&remote_, pair.exchange(std::as_bytes(std::span(&in_, 1))).data(), sizeof(remote_));
     keys_.resize(endpoints_.size());
@@ -236,6 +245,25 @@ class raw {
     }
   }
 
+  /// As NIXL does it: one call for each block, with a registration made beforehand, and then one flush.
+  void run_lists(std::uint64_t count) {
+    ucp_request_param_t registered{};
+    registered.op_attr_mask = UCP_OP_ATTR_FIELD_MEMH;
+    registered.memh = local_;
+    for (; count > 0; --count) {
+      for (const auto [local, remote] : lists_[count % lists_.size()]) {
+        void* request = family_ == "put" ? ucp_put_nbx(endpoints_[0], out_.data() + local, chosen_.size,
+                                                       remote_ + remote, keys_[0], &registered)
+                                         : ucp_get_nbx(endpoints_[0], out_.data() + local, chosen_.size,
+                                                       remote_ + remote, keys_[0], &registered);
+        if (request != nullptr) requests_.push_back(request);
+      }
+      wait(ucp_ep_flush_nbx(endpoints_[0], &plain_));
+      for (void* each : requests_) wait(each);
+      requests_.clear();
+    }
+  }
+
   void run_one_sided(std::uint64_t count) {
     std::uint64_t operand = 1;
     std::uint64_t reply = 0;
@@ -273,6 +301,10 @@ class raw {
   ucp_worker_h worker_ = nullptr;
   std::vector<ucp_ep_h> endpoints_;
   std::vector<ucp_rkey_h> keys_;
+  ucp_mem_h local_ = nullptr;
+  std::vector<std::vector<perftest::block_places>> lists_ =
+      perftest::draw_lists(chosen_.blocks, chosen_.size);
+  std::vector<void*> requests_;
   std::uint64_t remote_ = 0;
   std::size_t at_ = 0;
   std::uint64_t arrived_ = 0;
@@ -282,13 +314,16 @@ class raw {
 // The ceiling for put and get on mapped memory.
 void measure_memcpy(const harness::settings& chosen) {
   harness::pin(chosen.cores.at(0));
-  harness::buffer from(chosen.size);
-  harness::buffer to(chosen.size);
+  harness::buffer from(chosen.extent());
+  harness::buffer to(chosen.extent());
+  auto lists = perftest::draw_lists(chosen.blocks, chosen.size);
+  if (!chosen.is_list()) lists = {{{0, 0}}};
   harness::measure(
       chosen, true, [](std::uint64_t count) { return count; },
       [&](std::uint64_t count) {
         for (; count > 0; --count) {
-          std::memcpy(to.data(), from.data(), chosen.size);
+          for (const auto [local, remote] : lists[count % lists.size()])
+            std::memcpy(to.data() + local, from.data() + remote, chosen.size);
           std::atomic_signal_fence(std::memory_order_seq_cst);
         }
       });
@@ -298,7 +333,7 @@ void measure_memcpy(const harness::settings& chosen) {
 
 int main(int argc, char** argv) {
   const auto chosen = harness::parse(argc, argv);
-  if (chosen.test == "memcpy_bw") {
+  if (chosen.family() == "memcpy") {
     measure_memcpy(chosen);
     return 0;
   }

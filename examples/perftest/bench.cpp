@@ -172,6 +172,39 @@ task<> access(bench& side, std::size_t slot, dealer& work, meter* timing) {
   }
 }
 
+template <class Block>
+auto blocks_of(const bench& side, const link& over, std::size_t slot, std::uint64_t number) {
+  const mutable_buffer local =
+      std::is_same_v<Block, coucx::read_block> ? side.incoming(slot) : side.outgoing(slot);
+  return side.lists[number % side.lists.size()] |
+         std::views::transform(
+             [local, &over, size = side.size, start = side.offset(slot)](block_places each) {
+               return Block{local.slice(each.local, size), over.remote, start + each.remote};
+             });
+}
+
+template <family Kind>
+task<> access_lists(bench& side, std::size_t slot, dealer& work, meter* timing) {
+  const bool verify = side.test.verify != 0;
+  while (work.more()) {
+    const std::uint64_t number = work.next++;
+    link& over = work.next_link();
+    const auto writes = blocks_of<coucx::write_block>(side, over, slot, number);
+    const auto reads = blocks_of<coucx::read_block>(side, over, slot, number);
+    const auto& places = side.lists[number % side.lists.size()];
+    for (std::size_t i = 0; verify && i < places.size(); ++i)
+      fill(side.outgoing(slot).slice(places[i].local, side.size), number + i);
+    if (verify && Kind == family::get_list) co_await over.peer.put(writes);
+    const auto begun = timing->begin();
+    if constexpr (Kind == family::put_list) co_await over.peer.put(writes);
+    if constexpr (Kind == family::get_list) co_await over.peer.get(reads);
+    timing->end(begun);
+    if (verify && Kind == family::put_list) co_await over.peer.get(reads);
+    for (std::size_t i = 0; verify && i < places.size(); ++i)
+      check(side.incoming(slot).slice(places[i].local, side.size), side.size, number + i);
+  }
+}
+
 task<> put_marked(bench& side, link& over, std::uint64_t number, std::byte mark) {
   const mutable_buffer out = side.outgoing(0);
   const std::size_t body = out.size() - 1;
@@ -239,6 +272,10 @@ loop_body body_of(const plan& test, bool client) {
       return client ? access<family::put> : nullptr;
     case family::get:
       return client ? access<family::get> : nullptr;
+    case family::put_list:
+      return client ? access_lists<family::put_list> : nullptr;
+    case family::get_list:
+      return client ? access_lists<family::get_list> : nullptr;
     case family::fadd:
       return client ? access<family::fadd> : nullptr;
     case family::cswap:
@@ -263,11 +300,13 @@ bool confirms_receipt(const plan& test) { return test.bandwidth != 0 && test.kin
 
 void bench::resize(std::size_t bytes) {
   size = bytes;
-  stride = ((bytes / 4096) + 1) * 4096;
+  stride = ((bytes * (test.is_list() ? 2 * test.blocks : 1) / 4096) + 1) * 4096;
   slots = test.verify != 0 ? test.outstanding : 1;
   const std::size_t total = 2 * slots * stride;
-  if (total > 8 * max_size)
-    throw std::runtime_error("--verify needs a buffer for each outstanding operation: over 8 GiB");
+  if (stride > 8 * max_size || total > 8 * max_size)
+    throw std::runtime_error(
+        "--blocks, or --verify with a buffer for each outstanding operation, needs over 8 GiB");
+  if (test.is_list()) lists = draw_lists(test.blocks, size);
   memory = {};
   if (test.allocated != 0 || test.on_gpu != 0) {
     memory =

@@ -4,6 +4,7 @@
 #include <optional>
 #include <vector>
 
+#include "draw.hpp"
 #include "meter.hpp"
 #include "plan.hpp"
 
@@ -40,10 +41,12 @@ struct bench {
   std::size_t size = 0;
   std::vector<std::byte> heap;
   coucx::local_memory memory;
+  std::vector<std::vector<block_places>> lists;
 
  private:
   [[nodiscard]] coucx::mutable_buffer part(std::size_t half, std::size_t slot) const {
-    return all.slice(((half * slots) + (slot % slots)) * stride, size);
+    return all.slice(((half * slots) + (slot % slots)) * stride,
+                     size * (test.is_list() ? 2 * test.blocks : 1));
   }
 
   coucx::mutable_buffer all;

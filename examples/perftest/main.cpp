@@ -17,7 +17,7 @@ std::map<std::string, plan> known_tests() {
   std::map<std::string, plan> tests;
   for (std::size_t i = 0; i < family_names.size(); ++i) {
     plan test{.kind = static_cast<family>(i)};
-    tests[test.name()] = test;
+    if (!test.is_list()) tests[test.name()] = test;
     test.bandwidth = 1;
     if (test.kind < family::fadd) tests[test.name()] = test;
     if (test.kind <= family::stream) tests[std::string(family_names.at(i))] = test;
@@ -66,6 +66,7 @@ int run(int argc, char** argv) {
   std::vector<unsigned> cores;
   std::uint32_t outstanding = 1;
   std::uint32_t peers = 1;
+  std::uint32_t blocks = 2000;
   schedule runs;
   bool local = false;
   bool verify = false;
@@ -77,7 +78,7 @@ int run(int argc, char** argv) {
   app.add_option("--bind", bind, "The address that the server listens on")->capture_default_str();
   app.add_option("-p,--port", port, "The server's port; 0 picks a free one")->capture_default_str();
   app.add_option("-t,--test", name, "What to measure")->check(CLI::IsMember(tests))->capture_default_str();
-  app.add_option("-s,--size", sizes, "Bytes in a message, or a sweep by doubling such as 8:4M")
+  app.add_option("-s,--size", sizes, "Bytes in a message or a block, or a sweep by doubling such as 8:4M")
       ->delimiter(':')
       ->expected(1, 2)
       ->allow_extra_args(false)
@@ -112,6 +113,9 @@ int run(int argc, char** argv) {
   app.add_option("--peers", peers, "Connections to spread the messages over")
       ->check(CLI::Range(1U, max_peers))
       ->capture_default_str();
+  app.add_option("--blocks", blocks, "Blocks in each list of a _list_bw test")
+      ->check(CLI::Range(1U, max_blocks))
+      ->capture_default_str();
   app.add_flag("--verify", verify, "Check every payload");
   app.add_flag("--json", runs.json, "Print only one JSON object for each result");
   app.add_flag("--on-demand", runs.on_demand, "Measure once for each line on standard input")
@@ -132,6 +136,7 @@ int run(int argc, char** argv) {
   plan test = tests.at(name);
   test.outstanding = test.bandwidth != 0 ? outstanding : 1;
   test.peers = peers;
+  test.blocks = test.is_list() ? blocks : 1;
   test.progress = modes.at(progress);
   test.allocated = (memory.empty() ? test.one_sided() : memory == "allocated") ? 1 : 0;
   test.on_gpu = memory == "cuda" ? 1 : 0;

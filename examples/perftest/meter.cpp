@@ -68,10 +68,11 @@ std::string meter::report(const std::string& transport, bool json) {
   const double latency = seconds() * 1e6 / trips;
   const double rate =
       (test_.kind == family::rpc ? static_cast<double>(round_.iterations) : trips) / seconds();
-  const double bandwidth = rate * static_cast<double>(round_.size);
+  const double bandwidth = rate * static_cast<double>(round_.size) * test_.blocks;
   if (json) {
     const nlohmann::ordered_json result{{"test", test_.name()},
                                         {"size", round_.size},
+                                        {"blocks", test_.blocks},
                                         {"iterations", round_.iterations},
                                         {"outstanding", test_.outstanding},
                                         {"peers", test_.peers},

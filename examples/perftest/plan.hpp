@@ -8,19 +8,21 @@
 
 namespace perftest {
 
-enum class family : std::uint8_t { tag, stream, am, channel, rpc, put, get, fadd, cswap };
+enum class family : std::uint8_t { tag, stream, am, channel, rpc, put, get, put_list, get_list, fadd, cswap };
 
-inline constexpr std::array<std::string_view, 9> family_names{"tag", "stream", "am",   "channel", "rpc",
-                                                              "put", "get",    "fadd", "cswap"};
+inline constexpr std::array<std::string_view, 11> family_names{
+    "tag", "stream", "am", "channel", "rpc", "put", "get", "put_list", "get_list", "fadd", "cswap"};
 
 inline constexpr std::size_t max_size = std::size_t{1} << 30;
 inline constexpr std::uint32_t max_outstanding = 65536;
 inline constexpr std::uint32_t max_peers = 4096;
+inline constexpr std::uint32_t max_blocks = 1 << 24;
 
 /// What the client tells the server, once.
 struct plan {
   std::uint32_t outstanding = 1;
   std::uint32_t peers = 1;
+  std::uint32_t blocks = 1;  // In a list.
   coucx::progress_mode progress = coucx::progress_mode::hybrid;
   family kind = family::tag;
   std::uint8_t bandwidth = 0;  // Flags are bytes, since any value may arrive.
@@ -34,11 +36,12 @@ struct plan {
     return std::string(family_names.at(static_cast<std::size_t>(kind))) + (bandwidth != 0 ? "_bw" : "_lat");
   }
   [[nodiscard]] bool one_sided() const { return kind >= family::put; }
+  [[nodiscard]] bool is_list() const { return kind == family::put_list || kind == family::get_list; }
   /// Whether an iteration is two one-way trips, rather than one operation.
   [[nodiscard]] bool ping_pong() const { return bandwidth == 0 && kind <= family::put; }
   /// The other tests look at their memory with the CPU, or take it from a pool.
   [[nodiscard]] bool suits_gpu() const {
-    return kind <= family::am || kind == family::get || (kind == family::put && bandwidth != 0);
+    return kind <= family::am || kind == family::get || is_list() || (kind == family::put && bandwidth != 0);
   }
 };
 

@@ -35,7 +35,7 @@ task<> prepare(bench& side, coucx::channel& control, std::size_t size, bool firs
       for (link& each : side.links) each.remote = coucx::remote_memory(each.peer, theirs);
     }
   }
-  if (side.test.one_sided()) clear(side.incoming(0));
+  if (side.test.one_sided() && !side.test.is_list()) clear(side.incoming(0));
   co_await control.send({});
   co_await control.recv();
 }
@@ -62,7 +62,7 @@ task<> serve(coucx::event_loop& loop, coucx::context& ucx, coucx::acceptor& clie
   coucx::channel control(client);
   const auto test = co_await receive<plan>(control);
   if (test.kind > family::cswap || test.peers - 1 >= max_peers || test.outstanding - 1 >= max_outstanding ||
-      (test.on_gpu != 0 && !test.suits_gpu())) {
+      test.blocks - 1 >= max_blocks || (test.on_gpu != 0 && !test.suits_gpu())) {
     throw std::runtime_error("the client asked for an unknown test");
   }
   loop.set_mode(test.progress);
