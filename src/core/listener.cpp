@@ -200,9 +200,14 @@ ucp_listener_h listener::native_handle() const noexcept { return state_ ? state_
 
 task<endpoint> connect_to_listener(worker& local, std::string host, std::uint16_t port, peer_kind peer,
                                    duration limit) {
-  auto connecting = with_timeout(
-      limit, detail::connect_natively(detail::ref(&local.state()), std::move(host), port, peer, limit));
-  co_return co_await connecting;
+  auto connecting =
+      with_timeout(limit, detail::connect_natively(detail::ref(&local.state()), host, port, peer, limit));
+  try {
+    co_return co_await connecting;
+  } catch (const error& failure) {
+    if (failure.code() != errc::timed_out) throw;
+    detail::raise(errc::timed_out, "connect to " + detail::printable(host) + " port " + std::to_string(port));
+  }
 }
 
 }  // namespace coucx

@@ -259,31 +259,32 @@ TCP_TEST(dead_peers, dropping_a_connection_whose_socket_is_full_harms_nobody) {
 
 TRANSPORT_TEST(dead_peers, a_stopped_sender_cannot_write_to_a_buffer_that_was_handed_back) {
   worker shared(loop, ucx);
-  for (const bool own_worker : {true, false}) {
+  for (const auto& [own_worker, size] :
+       {std::pair(true, 4 * mib), {true, 64 * mib}, {false, 4 * mib}, {false, 64 * mib}}) {
     if (!own_worker) door = acceptor(shared, "127.0.0.1", 0);
-    const auto child = start("send_tags", 64 * mib);
+    const auto child = start("send_tags", size);
     auto peer = co_await door.accept();
     auto probe = own_worker ? peer.tag_probe(1) : shared.tag_probe(1);
     co_await probe;
     child.stop();
-    const guarded_buffer room(64 * mib);
+    const guarded_buffer room(size);
     auto receive = own_worker ? peer.tag_recv(room.view, 1) : shared.tag_recv(room.view, 1);
     if (over_rdma()) {  // Our card reads the message from the stopped sender's.
       co_await receive;
-      EXPECT_TRUE(same(room.view, pattern(64 * mib)));
+      EXPECT_TRUE(same(room.view, pattern(size)));
       continue;
     }
     EXPECT_FAILS(errc::timed_out, with_timeout(20ms, std::move(receive)));
     room.revoke();
     child.signal(SIGCONT);
-    if (own_worker && over_shm()) {
+    if (own_worker && over_shm() && size <= detail::paced_above) {
       co_await sleep_for(200ms);
       EXPECT_EQ(peer.error(), errc::aborted);
       continue;
     }
     auto again = own_worker ? peer.tag_recv_message(1) : shared.tag_recv_message(1);
     const auto got = co_await again;
-    EXPECT_TRUE(same(got.data, pattern(64 * mib)));
+    EXPECT_TRUE(same(got.data, pattern(size)));
   }
 }
 
