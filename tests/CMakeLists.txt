@@ -20,8 +20,8 @@ endfunction()
 
 coucx_test(unit_tests
   coro/task_test.cpp io/event_loop_test.cpp
-  core/messaging_test.cpp core/rma_test.cpp core/handles_test.cpp core/hardware_test.cpp
-  net/connect_test.cpp net/handshake_test.cpp msg/channel_test.cpp msg/rpc_test.cpp
+  core/messaging_test.cpp core/rma_test.cpp core/list_test.cpp core/handles_test.cpp core/hardware_test.cpp
+  net/connect_test.cpp net/handshake_test.cpp msg/channel_test.cpp msg/lend_test.cpp msg/rpc_test.cpp
   failure/dead_peer_test.cpp failure/process_test.cpp failure/model_test.cpp)
 coucx_test(await_tests await/ways_test.cpp await/operations.cpp)
 target_link_libraries(await_tests PRIVATE PkgConfig::LIBUV)

@@ -8,12 +8,13 @@ namespace {
 using namespace coucx;
 using namespace std::chrono_literals;
 
-constexpr std::size_t largest = 1 << 20;
+constexpr std::size_t usual = 1 << 20;
+constexpr std::size_t largest = detail::paced_above + usual;
 
 /// Every process has the same noise. A message is a stretch of it, so each byte can be checked.
 const_buffer noise(std::size_t offset, std::size_t size) {
   static const auto& all = *[] {  // Never destroyed, since threads may outlive `exit`.
-    auto* words = new std::vector<std::uint64_t>(2 * largest / sizeof(std::uint64_t));
+    auto* words = new std::vector<std::uint64_t>((largest + usual) / sizeof(std::uint64_t));
     std::ranges::generate(*words, std::mt19937_64());
     return words;
   }();
@@ -24,8 +25,10 @@ const_buffer noise(std::size_t offset, std::size_t size) {
 const_buffer contents(std::uint64_t family, std::uint64_t number) {
   std::uint64_t hash = (number + (family << 40)) * 0x9e3779b97f4a7c15;
   hash = (hash ^ (hash >> 31)) * 0xbf58476d1ce4e5b9;
-  constexpr std::array<std::size_t, 8> limits{16, 300, 300, 9000, 9000, 70'000, 300'000, largest};
-  return noise((hash >> 20) % largest, 1 + ((hash >> 40) % limits.at((hash >> 17) % limits.size())));
+  constexpr std::array<std::size_t, 8> limits{16, 300, 300, 9000, 9000, 70'000, 300'000, usual};
+  if ((hash >> 8) % 97 == 0 && family < 4)
+    return noise((hash >> 20) % usual, largest - ((hash >> 40) % usual));
+  return noise((hash >> 20) % usual, 1 + ((hash >> 40) % limits.at((hash >> 17) % limits.size())));
 }
 
 class session {
@@ -39,7 +42,7 @@ class session {
         pipe_(peer),
         client_(peer, {.channel = options.is_server ? 10U : 20U}),
         server_({.channel = options.is_server ? 20U : 10U}),
-        heap_(largest + 8),
+        heap_(usual + 8),
         memory_(random_() % 2 == 0 ? local_memory(ucx, heap_) : local_memory::allocate(ucx, heap_.size())) {
     server_.handle(0, [this](message request) { return echo(std::move(request)); });
   }
@@ -101,6 +104,7 @@ class session {
     auto pooled = random_() % 2 == 0 ? pool_.try_acquire(data.size()) : std::nullopt;
     if (!pooled) co_return co_await pipe_.send(data);
     std::memcpy(pooled->data(), data.data(), data.size());
+    if (random_() % 2 == 0) co_return co_await pipe_.lend(std::move(*pooled));
     co_await pipe_.send(std::move(*pooled));
   }
 
@@ -154,11 +158,26 @@ class session {
     }
   }
 
+  /// Cuts `whole` into blocks, last first so that they do not merge.
+  template <class Block, class Buffer>
+  std::vector<Block> blocks_of(Buffer whole, const remote_memory& remote) {
+    std::vector<Block> blocks;
+    for (std::size_t end = whole.size(), most = 1 + (random_() % 2 == 0 ? 2000 : 200'000); end > 0;) {
+      const std::size_t size = std::min<std::size_t>(end, 1 + (random_() % most));
+      end -= size;
+      blocks.push_back({whole.slice(end, size), remote, 8 + end});
+    }
+    return blocks;
+  }
+
   task<> access_one(const remote_memory& remote, const_buffer data, std::uint64_t& added) {
     const detail::block room(data.size());
-    co_await peer_.put(data, remote, 8);
+    const auto way = random_();
+    if (way % 2 == 0) co_await peer_.put(data, remote, 8);
+    if (way % 2 != 0) co_await peer_.put(blocks_of<write_block>(data, remote));
     peer_.fence();
-    co_await peer_.get(room.bytes(), remote, 8);
+    if (way % 4 < 2) co_await peer_.get(room.bytes(), remote, 8);
+    if (way % 4 >= 2) co_await peer_.get(blocks_of<read_block>(mutable_buffer(room.bytes()), remote));
     check(room.bytes(), data, "put and get");
     const std::uint64_t old = co_await peer_.atomic_fetch_add(remote, 0, std::uint64_t{1});
     if (old != added++) throw wrong_bytes("atomic");
@@ -172,7 +191,8 @@ class session {
     std::uint64_t added = 0;
     for (std::uint64_t number = 0;; ++number) {
       co_await pause();
-      co_await in_time(access_one(remote, contents(accessed, number), added));
+      const bool is_done = co_await in_time(access_one(remote, contents(accessed, number), added));
+      if (!is_done) peer_.fence();  // Part of a list may still be on its way.
     }
   }
 

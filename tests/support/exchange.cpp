@@ -71,6 +71,10 @@ class exchange {
     std::ranges::copy(ours_, pooled.data());
     const auto lent = co_await when_all(pipe_.send(std::move(pooled)), pipe_.recv());
     check(std::get<1>(lent), theirs_, "a pooled message");
+    pooled = co_await pool_.acquire(ours_.size());
+    std::ranges::copy(ours_, pooled.data());
+    const auto in_place = co_await when_all(pipe_.lend(std::move(pooled)), pipe_.recv());
+    check(std::get<1>(in_place), theirs_, "a lent message");
     const auto reply = co_await with_timeout(60s, client_.call(0, ours_));
     check(reply, ours_, "a reply");
   }
@@ -87,6 +91,11 @@ class exchange {
     peer_.fence();
     co_await peer_.get(room_, remote, 8);
     check(room_, ours_, "a get");
+    const std::array<read_block, 2> blocks{
+        {{std::span(room_).subspan(1), remote, 9}, {std::span(room_).first(1), remote, 8}}};
+    std::ranges::fill(room_, std::byte());
+    co_await peer_.get(blocks);
+    check(room_, ours_, "a list");
     co_await peer_.atomic_add(remote, 0, 1);
     co_await peer_.flush();
     co_await pipe_.flush();
