@@ -11,3 +11,12 @@ foreach(target handshake worker_address descriptor control_message batch)
   target_compile_definitions(fuzz_${target} PRIVATE COUCX_FUZZ_TARGET=${target})
   add_test(NAME fuzz.${target} COMMAND fuzz_${target} -seed=1 -runs=50000 -max_len=300 -len_control=0)
 endforeach()
+
+foreach(target frames handshakes)
+  add_executable(fuzz_${target} sequences.cpp)
+  target_link_libraries(fuzz_${target} PRIVATE fuzzed_parsers)
+  target_compile_definitions(fuzz_${target} PRIVATE COUCX_FUZZ_TARGET=${target})
+  # UCX keeps its pointers where LeakSanitizer does not look.
+  add_test(NAME fuzz.${target} COMMAND fuzz_${target} -seed=1 -max_total_time=15 -max_len=300 -len_control=0 -timeout=30 -detect_leaks=0)
+  set_tests_properties(fuzz.${target} PROPERTIES ENVIRONMENT ASAN_OPTIONS=detect_leaks=0)
+endforeach()
