@@ -288,6 +288,52 @@ TRANSPORT_TEST(dead_peers, a_stopped_sender_cannot_write_to_a_buffer_that_was_ha
   }
 }
 
+ROLE(send_without_pause) {
+  channel out(peer);
+  const bytes data(70 * kib);
+  const auto send_all = [&]() -> task<> {
+    for (;;) co_await when_all(out.send(data), peer.am_send(1, {}, "x"), peer.stream_send(data));
+  };
+  EXPECT_FAILS(errc::closed, send_all());
+}
+
+TRANSPORT_TEST(dead_peers, a_close_ends_although_the_peer_keeps_sending) {
+  auto child = start("send_without_pause");
+  auto peer = co_await door.accept();
+  channel in(peer);
+  bytes room(70 * kib);
+  const auto read_all = [&]() -> task<> {
+    for (;;) co_await when_all(in.recv(), peer.am_recv(1), peer.stream_recv_exactly(room));
+  };
+  co_await in.recv();
+  co_await when_all(error_of(read_all()), peer.close());
+  const int code = co_await child.wait();
+  EXPECT_EQ(code, 0);
+}
+
+ROLE(stop_under_shared_fate) {
+  const context fated(config_for(transport_of(peer)), {.shared_fate = true});
+  auto second = co_await connect(loop, fated, "127.0.0.1", static_cast<std::uint16_t>(argument));
+  const bytes data = pattern(20 * kib);
+  bytes room(data.size());
+  co_await second.tag_send(data, 1);
+  co_await second.tag_recv(room, 1);
+  co_await peer.closed();
+}
+
+TRANSPORT_TEST(dead_peers, under_shared_fate_short_sends_do_not_wait_and_long_ones_time_out) {
+  const context fated(config_for(GetParam()), {.shared_fate = true});
+  acceptor entrance(loop, fated, "127.0.0.1", 0);
+  const auto child = start("stop_under_shared_fate", entrance.port());
+  auto [control, peer] = co_await when_all(door.accept(), entrance.accept());
+  bytes data(20 * kib);
+  co_await peer.tag_send(data, 1);
+  co_await peer.tag_recv(data, 1);
+  EXPECT_TRUE(same(data, pattern(data.size())));
+  data.resize(8 * mib);
+  EXPECT_FAILS(errc::timed_out, with_timeout(20ms, peer.tag_send(data, 2)));
+}
+
 ROLE(send_two_and_close) {
   const bytes first = pattern(argument, 1);
   co_await when_all(peer.tag_send(first, 1), peer.tag_send("second"sv, 1));

@@ -160,8 +160,9 @@ ROLE(come_and_go) {
   }
 }
 
-TCP_TEST(scale, memory_stays_flat_while_clients_come_and_go) {
-  constexpr std::size_t cycles = sanitized ? 200 : 2000;
+TRANSPORT_TEST(scale, memory_stays_flat_while_clients_come_and_go) {
+  if (over_rdma()) co_return;  // Chaos covers that.
+  const std::size_t cycles = (sanitized ? 200 : 2000) / (over_shm() ? 2 : 1);
   worker shared(loop, ucx);
   acceptor shared_door(shared, "127.0.0.1", 0);
   for (acceptor* entrance : {&door, &shared_door}) {

@@ -12,7 +12,7 @@
 namespace coucx::testing {
 namespace {
 
-constexpr std::array<std::size_t, 6> sizes{1, 900, 9 * kib, 59 * kib, 70 * kib, 1100 * kib};
+constexpr std::array<std::size_t, 6> sizes{1, 900, 9 * kib, 59 * kib, 70 * kib, 4200 * kib};
 constexpr int refused_by_name = 10;
 constexpr const char* name_variable = "COUCX_TEST_SETTING";
 constexpr const char* way_variable = "COUCX_TEST_WAY";
