@@ -26,10 +26,14 @@ endif()
 coucx_example(kvstore kvstore.cpp)
 target_link_libraries(kvstore PRIVATE CLI11::CLI11)
 
+coucx_example(kv_transfer kv_transfer.cpp)
+target_link_libraries(kv_transfer PRIVATE CLI11::CLI11)
+
 # The programs that the documentation quotes. The tests build and run them.
 if(COUCX_BUILD_TESTS)
   pkg_check_modules(LIBUV REQUIRED IMPORTED_TARGET GLOBAL libuv)
   coucx_example(example_echo echo.cpp)
+  coucx_example(example_blocks blocks.cpp)
   foreach(step step1 step2 step3)
     coucx_example(tutorial_${step} tutorial/${step}.cpp)
   endforeach()

@@ -68,8 +68,22 @@ class Examples(Programs):
         server.send_signal(signal.SIGCONT)
         self.interrupt(server)
 
+    def test_kv_transfer_recovers_when_the_owner_restarts(self):
+        for prefix in [(), ("env", "UCX_TLS=tcp")]:
+            owner, port = self.serve("kv_transfer", "own", "-p", 0)
+            puller = self.start("kv_transfer", "pull", "-p", port, "-n", 150, prefix=prefix)
+            self.assertIn(b"at request 0", puller.stdout.readline())
+            owner.kill()
+            owner.wait()
+            owner, _ = self.serve("kv_transfer", "own", "-p", port)
+            self.assertIn(b"connected over", puller.stdout.readline())
+            self.assertIn(b"150 requests of 1024 pages, and all are right", puller.stdout.readline())
+            self.assertEqual(puller.wait(timeout=60), 0)
+            self.interrupt(owner)
+
     def test_programs_in_the_documentation(self):
-        for name, text in [("example_echo", b""), ("example_asio", b"from Asio"), ("example_libuv", b"from libuv"),
+        for name, text in [("example_echo", b""), ("example_blocks", b"2000 blocks are right"),
+                           ("example_asio", b"from Asio"), ("example_libuv", b"from libuv"),
                            ("example_own_loop", b"from poll"), ("example_threads", b"is 204"),
                            ("tutorial_step1", b"has 9 letters"), ("tutorial_step2", b"has 6 letters")]:
             with self.subTest(name):
@@ -94,6 +108,13 @@ class Perftest(Programs):
                         self.assertEqual((each["test"], each["iterations"]), (test, 20))
                         self.assertEqual(each["transport"], "tcp/lo" if transport == "tcp" else "posix/memory")
                         self.assertAlmostEqual(each["bytes_per_s"] / each["msg_per_s"], each["size"])
+
+    def test_lists_verify_and_count_the_bytes_of_their_blocks(self):
+        for test in ("get_list_bw", "put_list_bw"):
+            for prefix, memory in [([], "allocated"), ([], "heap"), (["env", "UCX_TLS=tcp"], "heap")]:
+                with self.subTest(test=test, prefix=prefix, memory=memory):
+                    each, = self.perftest("--local", "-t", test, "-s", 777, "--blocks", 150, "-o", 2, "--memory", memory, prefix=prefix)
+                    self.assertAlmostEqual(each["bytes_per_s"] / each["msg_per_s"], 777 * 150, places=3)
 
     def test_modes_workers_and_the_table(self):
         self.assertEqual(self.perftest("--local", "-t", "tag", "-e", "--peers", 3, "--worker", "shared")[0]["test"], "tag_bw")
