@@ -19,9 +19,7 @@ task<> read_cancellations(rpc_session& session) {
       if (session.cancelled_early.size() >= max_early) raise(errc::overflow, "reading cancellations");
       session.cancelled_early.insert(call);
     }
-    for (running_call& each : session.suspended) {
-      if (each.id == call) each.scope.request();
-    }
+    if (running_call* running = session.suspended_by_id.find(call)) running->scope.request();
   }
 }
 

@@ -30,6 +30,7 @@ struct rpc_session {
   bool ending = false;  // Calls that fail from now on are not answered: the client is about to see the end.
   wait_list vacancy;
   list<running_call> suspended;  // Owned. The client may cancel them.
+  tag_buckets<running_call> suspended_by_id;
   std::uint64_t last_started = 0;
   rpc_method* last_method = nullptr;
   method_id last_method_id = 0;
@@ -38,9 +39,9 @@ struct rpc_session {
 };
 
 /// A call that counts against the limit, until its reply has been sent.
-class running_call : public recycled, public list_hook<> {
+class running_call : public recycled, public list_hook<>, public list_hook<running_call> {
  public:
-  running_call(rpc_session& server, std::uint64_t call) noexcept : session(server), id(call) {
+  running_call(rpc_session& server, std::uint64_t call) noexcept : session(server), tag(call) {
     ++session.running;
   }
   running_call(const running_call&) = delete;
@@ -50,7 +51,7 @@ class running_call : public recycled, public list_hook<> {
   }
 
   rpc_session& session;
-  const std::uint64_t id;
+  const std::uint64_t tag;  // Its id.
   cancel_scope scope;
 };
 
@@ -82,6 +83,7 @@ class typed_call final : public running_call, public resumption<typed_call<Reque
   [[gnu::always_inline]] static void start(owner self) {
     if (self->op_.start(self->handle(), self->scope)) {
       self->session.suspended.push_back(*self);
+      self->session.suspended_by_id.add(*self);
       std::ignore = self.release();
     } else {
       answer(std::move(self));
@@ -90,8 +92,9 @@ class typed_call final : public running_call, public resumption<typed_call<Reque
 
   void resumed() noexcept {
     rpc_session& server = session;
-    const std::uint64_t call = id;
-    unlink();
+    const std::uint64_t call = tag;
+    list_hook<>::unlink();
+    list_hook<running_call>::unlink();
     try {
       answer(owner(this));
     } catch (...) {
@@ -102,7 +105,7 @@ class typed_call final : public running_call, public resumption<typed_call<Reque
  private:
   [[gnu::always_inline]] static void answer(owner self) {
     auto reply = value_or_monostate(self->op_);
-    if (try_send(self->session.sender, {self->id, 0}, encode(reply))) [[likely]]
+    if (try_send(self->session.sender, {self->tag, 0}, encode(reply))) [[likely]]
       return;
     defer(std::move(self), std::move(reply));
   }
@@ -116,7 +119,7 @@ class typed_call final : public running_call, public resumption<typed_call<Reque
   /// The reply may be a view of the request, which `self` keeps.
   template <class Reply>
   static task<> answer_later(owner self, Reply reply) try {
-    co_await self->session.send_reply(self->id, encode(reply));
+    co_await self->session.send_reply(self->tag, encode(reply));
   } catch (const std::bad_alloc&) {
     self->session.run_out_of_memory();
   }
