@@ -9,7 +9,7 @@ KIB, MIB = 1 << 10, 1 << 20
 class Run:
     """One program's run. `options` are perftest's, which the other programs share."""
 
-    program: str  # coucx, interfaces, raw, ucx_perftest, mpi or zeromq
+    program: str  # coucx, raw, ucx_perftest, or another bench_ program
     test: str
     size: int = 8
     outstanding: int = 1
@@ -83,6 +83,37 @@ def headline(transport, new_ucx):
                    {"memcpy": 0.9, "raw UCP tags": 2})
 
 
+def lists(transport):
+    """2,000 scattered blocks against one UCP call for each, and lent buffers against iceoryx."""
+    blocks = ("--blocks", "2000")
+    heap = (*blocks, "--memory", "heap")
+    shm = transport == "shm"
+
+    def per_block(test, size):
+        if shm:
+            return {"raw UCP": Run("raw", test, size, options=heap)}
+        return {f"raw UCP, {each} segments": Run("raw", test, size, options=(*heap, "--segment", each)) for each in ("8k", "64k", "256k")}
+
+    for test in ("get_list_bw", "put_list_bw"):
+        for size, target in ((512, None), (4 * KIB, 4), (16 * KIB, 2)) if shm else ((512, 20), (4 * KIB, 6), (16 * KIB, 2)):
+            rivals = per_block(test, size)
+            yield Cell("lists", f"{test} {size_name(size)}, heap", transport, Run("coucx", test, size, options=heap), rivals,
+                       dict.fromkeys(rivals, target))
+        if shm:
+            for size in (512, 4 * KIB, 16 * KIB, 64 * KIB):
+                yield Cell("lists", f"{test} {size_name(size)}, allocated", transport, Run("coucx", test, size, options=blocks),
+                           {"memcpy": Run("raw", "memcpy_list_bw", size, options=blocks)}, {"memcpy": 0.9})
+            continue
+        for size in (64 * KIB, 100_000):
+            rivals = {"one raw UCP tag": Run("raw", "tag_bw", 2000 * size, options=("--segment", "512k")),
+                      "one coucx tag": Run("coucx", "tag_bw", 2000 * size)}
+            yield Cell("lists", f"{test} {size_name(size)}, heap", transport, Run("coucx", test, size, options=heap), rivals,
+                       dict.fromkeys(rivals, 0.9))
+    for test, target in (("lend_bw", 0.9), ("lend_lat", 2)) if shm else ():
+        yield Cell("lists", f"{test} 1 MiB", transport, Run("lending", test, MIB), {"iceoryx": Run("iceoryx", test, MIB)},
+                   {"iceoryx": target})
+
+
 def interfaces(transport):
     for via in ("direct", "task", "result", "timeout", "when_all", "callback", "asio", "libuv", "thread"):
         for test in ("tag_lat", "tag_bw"):
@@ -135,6 +166,7 @@ def setups(transport):
 def all_cells(new_ucx, full):
     for transport in ("shm", "tcp"):
         yield from headline(transport, new_ucx)
+        yield from lists(transport)
         yield from interfaces(transport)
         yield from operations(transport)
         yield from sizes(transport, full)

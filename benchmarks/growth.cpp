@@ -19,7 +19,10 @@ using namespace std::chrono_literals;
 class workloads {
  public:
   workloads() {
-    server_.handle(0, [this](const message&) -> task<> { co_await never_.wait(); });
+    server_.handle(0, [this](const message&) -> task<> {
+      ++handlers_;
+      co_await never_.wait();
+    });
   }
 
   task<> connect_anew() { std::tie(a_, b_) = co_await connected(); }
@@ -55,7 +58,8 @@ class workloads {
     rpc_client client(a_);
     task_group serving;
     serving.spawn(server_.serve(b_));
-    co_await give_up_on(count, [&](std::size_t) { return client.call(0, word_); });
+    handlers_ = 0;
+    co_await give_up_on(count, [&](std::size_t) { return client.call(0, word_); }, count);
     client = {};
     co_await serving.join();
   }
@@ -101,7 +105,7 @@ class workloads {
 
   /// Starts them all, and then cancels them in a random order.
   template <class Make>
-  task<> give_up_on(std::size_t count, Make make) {
+  task<> give_up_on(std::size_t count, Make make, std::size_t handlers = 0) {
     std::vector<task_group> each(count);
     std::vector<task_group*> order;
     for (task_group& group : each) {
@@ -109,7 +113,7 @@ class workloads {
       order.push_back(&group);
       co_await checkpoint();
     }
-    co_await yield();
+    while (handlers_ < handlers) co_await yield();
     std::ranges::shuffle(order, random_);
     for (task_group* group : order) {
       group->cancel();
@@ -126,6 +130,7 @@ class workloads {
   rpc_server server_{{.max_concurrent = SIZE_MAX}};
   std::minstd_rand random_;
   std::uint64_t word_ = 0;
+  std::size_t handlers_ = 0;
 };
 
 }  // namespace

@@ -6,7 +6,8 @@ matplotlib.use("svg")
 matplotlib.rcParams.update({"svg.fonttype": "none", "svg.hashsalt": "coucx", "font.size": 9})
 from matplotlib import pyplot  # noqa: E402
 
-GROUPS = {"targets": "Targets", "interfaces": "Interfaces", "operations": "Other operations", "sizes": "Sizes",
+GROUPS = {"targets": "Targets", "lists": "Lists of blocks and lending",
+          "interfaces": "Interfaces", "operations": "Other operations", "sizes": "Sizes",
           "setups": "Peers, workers and progress modes"}
 TRANSPORTS = {"shm": "same host", "tcp": "TCP"}
 COLOURS = ["#1f6fb2", "#e08214"]
@@ -55,6 +56,20 @@ def comparison_rows(named, versions):
             yield row
 
 
+def limit_tables(limits):
+    def each_cost(costs):
+        return "; ".join(f"{figure(each['us_each'])} at {each['count']:,}" for each in costs)
+
+    for program, title, text in (("stalls", "Longest gap between ticks of 0.2 ms, during an operation of 128 MiB (ms)", figure),
+                                 ("growth", "Cost of each, when there are many (µs)", each_cost),
+                                 ("owners", "A busy owner's 32 MB, and 1 MiB after importing its region again (ms)", figure)):
+        runs = [each for each in limits if each["program"] == program]
+        if runs:
+            yield from (f"### {title}", "")
+            yield from table(["", *(f"UCX {each['ucx']}, {TRANSPORTS[each['transport']]}" for each in runs)],
+                             ([name, *(text(each["figures"][name]) for each in runs)] for name in runs[0]["figures"]))
+
+
 def tables(results, versions):
     lines = []
     for group, title in GROUPS.items():
@@ -70,7 +85,7 @@ def tables(results, versions):
     if rows:
         header = ["UCX", "connections", "to connect", "memory at each end", "idle CPU", "a busy one's rate among them"]
         lines += ["### Connections", "", *table(header, rows)]
-    return "\n".join(lines)
+    return "\n".join(lines + list(limit_tables(results["limits"].values())))
 
 
 def finish(canvas, panels, path):
@@ -124,7 +139,7 @@ def plot_sizes(cells, version, path):
 
 def write(results, directory):
     cells = list(results["cells"].values())
-    versions = list(dict.fromkeys(each["ucx"] for each in (*cells, *results["connections"].values())))
+    versions = list(dict.fromkeys(each["ucx"] for each in (*cells, *results["connections"].values(), *results["limits"].values())))
     preface = (f"# Benchmark results\n\nOn {results['machine']}. Each ratio is coucx's speed over the rival's: the median, then "
                "the quartiles.\nBold ones miss their target.\n\n")
     (directory / "results.md").write_text(preface + tables(results, versions))

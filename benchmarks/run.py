@@ -105,6 +105,10 @@ class Build:
         command = [self.directory / "bench_connections", "--peers", count, "--via", worker, "--time", 2]
         return {"ucx": self.ucx, "transport": transport, "worker": worker, **self.result_of(command, transport)}
 
+    def limits(self, transport, program, *options):
+        return {"ucx": self.ucx, "transport": transport, "program": program,
+                "figures": self.result_of([self.directory / f"bench_{program}", *options], transport)}
+
 
 def run_cell(build, cell, rounds):
     runs = {"coucx": cell.ours, **cell.rivals}
@@ -152,7 +156,8 @@ def main():
 
     saved = arguments.out / "results.json"
     arguments.out.mkdir(parents=True, exist_ok=True)
-    results = json.loads(saved.read_text()) if arguments.resume else {"cells": {}, "connections": {}}
+    results = json.loads(saved.read_text()) if arguments.resume else {}
+    results = {"cells": {}, "connections": {}, "limits": {}, **results}
     model = re.search(r"model name\s*: (.*)", pathlib.Path("/proc/cpuinfo").read_text())
     results["machine"] = f"{model[1] if model else os.uname().machine}, {os.cpu_count()} cores"
 
@@ -163,6 +168,9 @@ def main():
                          (build, cell, arguments.rounds)))
         for setup in (("shm", 1000, "default"), ("tcp", 9000, "default"), ("tcp", 5000, "shared")):
             jobs.append(("connections", f"{build.ucx} {setup[0]} connections {setup[2]}", build.connections, setup))
+        for transport, peers in (("shm", 800), ("tcp", 4000)):
+            for setup in (("stalls", "-s", 128 << 20), ("growth", "-n", 100_000, "--peers", peers), ("owners",)):
+                jobs.append(("limits", f"{build.ucx} {transport} limits {setup[0]}", build.limits, (transport, *setup)))
     jobs = [job for job in jobs if re.search(arguments.only, job[1])]
 
     started = time.monotonic()
