@@ -80,9 +80,7 @@ transport_context context_set::make(context_purpose purpose) const {
   allow_listening_again(settings);
   if (options_.shared_fate && purpose.kind == context_kind::general) {
     made.needs = needs_;
-    // Without failure handling, UCX names endpoints by their addresses, and follows one even in a message
-    // that arrives after we have closed it.
-    if (!settings.get("PROTO_INDIRECT_ID")) settings.modify("PROTO_INDIRECT_ID", "on");
+    apply_shared_fate_defaults(settings);
   } else {
     made.needs = hardware::of(select_transports(settings, purpose, available_), true);
     apply_tuned_defaults(settings, purpose, made.needs);

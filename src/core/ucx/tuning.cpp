@@ -101,7 +101,7 @@ void tune_forking(config& settings) {
     settings.modify("IB_FORK_INIT", "n");
 }
 
-void tune_tcp(config& settings, const context_purpose& purpose) {
+void tune_tcp(config& settings, const context_purpose& purpose, bool shared_fate = false) {
   const bool alone = purpose.kind == context_kind::tcp;
   const auto set = [&](const std::string& option, const std::string& value) {
     // Without the prefix an option reaches every transport, which is the only way to set some on UCX 1.13.
@@ -114,7 +114,8 @@ void tune_tcp(config& settings, const context_purpose& purpose) {
   // Handling one socket can make a send fail on another. If that has an event in the same batch, UCX aborts.
   set("MAX_POLL", "1");
   // A put goes on writing to memory after its endpoint has been closed, and versions disagree about it.
-  if (alone) set("PUT_ENABLE", "n");
+  // Without failure handling UCX would use it too, and abort if a peer closed in the middle of one.
+  if (alone || shared_fate) set("PUT_ENABLE", "n");
   // UCX skips bridges, in case one is a container's. This is the interface that the peer came through.
   if (!purpose.interface.empty()) set("BRIDGE_ENABLE", "y");
 
@@ -184,6 +185,13 @@ void apply_tuned_defaults(config& settings, const context_purpose& purpose, cons
   if (has_all || purpose.kind == context_kind::tcp) tune_tcp(settings, purpose);
 }
 
+void apply_shared_fate_defaults(config& settings) {
+  // Without failure handling, UCX names endpoints by their addresses, and follows one even in a message
+  // that arrives after we have closed it.
+  if (!settings.get("PROTO_INDIRECT_ID")) settings.modify("PROTO_INDIRECT_ID", "on");
+  tune_tcp(settings, {}, true);
+}
+
 void allow_listening_again(config& settings) {
   if (is_ours_to_set(settings, {"TCP_CM_", "CM_"}, "REUSEADDR")) settings.modify("CM_REUSEADDR", "y");
 }
@@ -227,6 +235,8 @@ void refuse_unworkable(const config& tuned) {
   };
   if (is_on(tuned.get("PROTO_ENABLE")) && !ucx::has_new_protocols())
     refuse("UCX_PROTO_ENABLE crashes before UCX 1.16");
+  if (const auto ids = tuned.get("PROTO_INDIRECT_ID"); ids && ids != "auto" && !is_on(ids))
+    refuse("without UCX_PROTO_INDIRECT_ID, a message that crosses a close crashes UCX");
   const transport_settings sizes = transport_settings_of(tuned);
   if (sizes.tcp_send_segment > sizes.tcp_receive_segment)
     refuse("UCX_TCP_TX_SEG_SIZE is above UCX_TCP_RX_SEG_SIZE");

@@ -17,6 +17,9 @@ std::vector<transport_resource> select_transports(config& settings, const contex
 /// Applies our defaults for `purpose` wherever the user has chosen nothing.
 void apply_tuned_defaults(config& settings, const context_purpose& purpose, const hardware& needs);
 
+/// The few that a context with shared fate needs.
+void apply_shared_fate_defaults(config& settings);
+
 /// Lets a listener take a port that the connections of an earlier one still use, as an acceptor can.
 void allow_listening_again(config& settings);
 
