@@ -4,6 +4,7 @@
 
 #include "core/connection/worker_state.hpp"
 #include "core/ucx/listener_calls.hpp"
+#include "core/ucx/resources.hpp"
 #include "core/ucx/worker_calls.hpp"
 #include "coucx/base/log.hpp"
 #include "coucx/coro/when.hpp"
@@ -127,6 +128,7 @@ task<endpoint> connect_natively(ref<worker_state> worker, std::string host, std:
     raise(errc::invalid_argument, "connecting to a listener from a worker for one peer");
   const auto addresses = co_await resolve(host, port);
   const socket_address& address = addresses.at(0);
+  const descriptor_reservation for_ucx(2, "connecting");
   ucp_ep_params_t params{};
   params.field_mask = UCP_EP_PARAM_FIELD_SOCK_ADDR | UCP_EP_PARAM_FIELD_FLAGS;
   params.sockaddr = {address.native_handle(), address.size()};
@@ -167,6 +169,7 @@ connection_request::connection_request(connection_request&& other) noexcept
 
 endpoint connection_request::accept() {
   if (native_ == nullptr) detail::raise(errc::invalid_handle, "connection_request::accept");
+  const detail::descriptor_reservation for_ucx(1, "accepting a client");
   ucp_ep_params_t params{};
   params.field_mask = UCP_EP_PARAM_FIELD_CONN_REQUEST;
   params.conn_request = std::exchange(native_, nullptr);

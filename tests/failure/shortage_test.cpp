@@ -81,10 +81,7 @@ struct shortages : ::testing::TestWithParam<std::tuple<std::string, way>> {
       end_shortage();
     } catch (const std::system_error& failure) {
       end_shortage();
-      // UCX's own listener leaves a client waiting if it could not accept it.
-      const bool may_wait =
-          std::get<1>(GetParam()) == way::listener && std::string_view(failure.what()).starts_with("connect");
-      EXPECT_TRUE(may_wait || failure.code() != errc::timed_out) << failure.what();
+      EXPECT_NE(failure.code(), errc::timed_out) << failure.what();
     }
     return false;
   }
