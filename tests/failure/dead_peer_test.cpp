@@ -95,7 +95,7 @@ TRANSPORT_TEST(dead_peers, every_pending_and_later_operation_fails_within_a_seco
     add(peer.tag_send_sync({}, 1));
     add(peer.am_send(1, {}, large));
     add(peer.put(part, remote));
-    add(peer.get(part, remote));
+    if (!own_worker || !over_shm()) add(peer.get(part, remote));  // Otherwise the kernel does it.
     add(peer.atomic_fetch_add(remote, 0, 1));
     add(peer.stream_recv(part));
     add(peer.am_recv(1));
@@ -202,11 +202,22 @@ TRANSPORT_TEST(dead_peers, deadlines_hold_against_a_stopped_peer_and_buffers_com
       co_await when_all(peer.put(part, remote), peer.flush(), peer.get(part.slice(0, 8), remote));
       continue;
     }
+    if (kind == 3 || (over_shm() && kind == 7)) {
+      // The kernel does these, or else the rest is dropped when it comes, so the connection lives.
+      const std::error_code code =
+          co_await error_of(with_timeout(20ms, peer.get(part.slice(0, kind == 3 ? mib : 8), remote)));
+      EXPECT_TRUE(code == errc::timed_out || (over_shm() && !code));
+      data.revoke();
+      child.signal(SIGCONT);
+      co_await peer.atomic_add(remote, 0, 1);
+      co_await peer.close();
+      continue;
+    }
     const auto started = clock::now();
     if (kind == 0) EXPECT_FAILS(errc::timed_out, with_timeout(20ms, peer.tag_send(data.view, 1)));
     if (kind == 1) EXPECT_FAILS(errc::timed_out, with_timeout(20ms, peer.stream_send(data.view)));
     if (kind == 2) EXPECT_FAILS(errc::timed_out, with_timeout(20ms, peer.put(part, remote)));
-    if (kind == 3) EXPECT_FAILS(errc::timed_out, with_timeout(20ms, peer.get(part, remote)));
+
     if (kind == 4) EXPECT_FAILS(errc::timed_out, with_timeout(20ms, pipe.send(part.slice(0, mib))));
     if (kind == 5)
       EXPECT_FAILS(errc::timed_out, when_all(as_result(peer.am_send(1, {}, part)), peer.close(20ms)));
