@@ -74,7 +74,11 @@ class listener_state final : public counted {
       ucp_listener_reject(self.native.get(), request);
       return;
     }
-    self.requests_.push_back(request);
+    try {
+      self.requests_.push_back(request);
+    } catch (const std::bad_alloc&) {
+      ucp_listener_reject(self.native.get(), request);
+    }
     self.arrived_.notify_all();
   }
 
@@ -95,26 +99,31 @@ std::string what_must_match(const worker_state& worker) {
 
 /// A coucx listener greets us in the same step in which UCX connects it.
 task<> expect_greeting(connection& link, duration patience) {
-  co_await link.connect_transport();
+  while (link.transfers.unsent_control > 0)
+    co_await link.changed.wait("connect");  // Our own waits for that too.
   co_await sleep_for(patience);
   raise(errc::incompatible, "connect",
         link.label() + ", which ignores coucx's greeting (pass peer_kind::plain for a program on UCP alone)");
 }
 
-ref<connection> open_endpoint(worker_state& worker, bool coucx_peer, const socket_address& peer,
-                              ucp_ep_params_t& params) {
+ref<connection> make_link(worker_state& worker, bool coucx_peer, const socket_address& peer) {
   if (worker.state().failed()) raise(worker.state(), "connecting through a worker that has stopped");
   auto state = make_ref<connection>(worker, coucx_peer, peer.to_string());
   state->claim();
+  return state;
+}
+
+endpoint open_endpoint(ref<connection> state, ucp_ep_params_t& params) {
   try {
     state->open(params);
   } catch (const error& failure) {
     if ((params.field_mask & UCP_EP_PARAM_FIELD_CONN_REQUEST) == 0) throw;
     if (failure.code() != std::errc::not_supported && failure.code() != std::errc::invalid_argument) throw;
-    raise(errc::incompatible, "accepting a client", peer.to_string() + " (" + what_must_match(worker) + ')');
+    raise(errc::incompatible, "accepting a client",
+          state->label() + " (" + what_must_match(state->parent()) + ')');
   }
   state->greet();
-  return state;
+  return endpoint(std::move(state));
 }
 
 task<endpoint> accept_next(ref<listener_state> listener) {
@@ -134,7 +143,7 @@ task<endpoint> connect_natively(ref<worker_state> worker, std::string host, std:
   params.sockaddr = {address.native_handle(), address.size()};
   params.flags = UCP_EP_PARAMS_FLAGS_CLIENT_SERVER;
   if (kind == peer_kind::coucx) params.flags |= UCP_EP_PARAMS_FLAGS_SEND_CLIENT_ID;
-  endpoint peer(open_endpoint(*worker, kind == peer_kind::coucx, address, params));
+  endpoint peer = open_endpoint(make_link(*worker, kind == peer_kind::coucx, address), params);
   try {
     co_await when_any(peer.state().until_connected(), expect_greeting(peer.state(), limit.get() / 2));
   } catch (const error& failure) {
@@ -172,8 +181,9 @@ endpoint connection_request::accept() {
   const detail::descriptor_reservation for_ucx(1, "accepting a client");
   ucp_ep_params_t params{};
   params.field_mask = UCP_EP_PARAM_FIELD_CONN_REQUEST;
-  params.conn_request = std::exchange(native_, nullptr);
-  return endpoint(detail::open_endpoint(*listener_->worker, from_coucx_, client_, params));
+  auto link = detail::make_link(*listener_->worker, from_coucx_, client_);
+  params.conn_request = std::exchange(native_, nullptr);  // From here on, UCX answers it.
+  return detail::open_endpoint(std::move(link), params);
 }
 
 void connection_request::reject() noexcept {

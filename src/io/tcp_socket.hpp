@@ -36,7 +36,8 @@ class tcp_socket {
   void send_last(const_buffer bytes) const noexcept;
   /// Ends a read() that is waiting.
   void hang_up() const noexcept { ::shutdown(fd(), SHUT_RD); }
-  [[nodiscard]] descriptor release() noexcept { return std::move(fd_); }
+  /// For a new owner to take.
+  [[nodiscard]] descriptor& owned() noexcept { return fd_; }
 
   /// Makes the socket fail within about `limit` of the other host going silent.
   void detect_silence(duration limit);

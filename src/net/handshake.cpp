@@ -20,14 +20,14 @@ handshake::handshake(const worker_source& workers, tcp_socket socket, duration h
 
 handshake::~handshake() {
   const ref<connection> link = take_link();
-  descriptor fd = socket_.release();
+  descriptor fd = std::move(socket_.owned());
   if (!fd && link) fd = link->detach_socket();
   if (!worker_) return;
   if (way_ == route::same_host) {
     if (link) link->abort();  // Before we hang up, after which the peer may let its queues go.
-    outlast_peer(std::move(fd), ref<requester>(worker_.get()));
+    outlast_peer(std::move(fd), ref<requester>(worker_.get()), std::move(parting_));
   } else if (link) {
-    outlast_peer(std::move(fd), ref<requester>(link.get()));
+    outlast_peer(std::move(fd), ref<requester>(link.get()), std::move(parting_));
   }
 }
 
@@ -85,7 +85,7 @@ task<> handshake::connect_transport(std::optional<ip_endpoint> dialled) {
 }
 
 task<> handshake::until_greeted() {
-  link_->attach_socket(socket_.release(), socket_.address().to_string());
+  link_->attach_socket(socket_.owned(), socket_.address().to_string());
   return link_->until_connected();
 }
 

@@ -6,6 +6,8 @@
 #include "coucx/core/endpoint.hpp"
 #include "net/handshake_messages.hpp"
 
+#include "core/connection/parting.hpp"
+
 namespace coucx::detail {
 
 /// What the two sides of a handshake have in common: the socket, and the worker and endpoint made so far.
@@ -68,6 +70,7 @@ class handshake {
   [[nodiscard]] ref<connection> take_link() noexcept;
 
   const ip_endpoint own_end_;
+  std::unique_ptr<parting> parting_ = std::make_unique<parting>();  // A shortage may be why we need it.
 };
 
 }  // namespace coucx::detail

@@ -53,10 +53,10 @@ void connection::open(ucp_ep_params_t& params) {
 
 void connection::claim() noexcept { worker_pin_ = ref(worker); }
 
-void connection::attach_socket(descriptor socket, std::string peer_name) {
+void connection::attach_socket(descriptor& socket, std::string peer_name) {
   label_ = std::move(peer_name);
   worker->follow(*this);
-  if (stage_ != life_stage::ended) monitor_ = peer_monitor::over_socket(*loop, std::move(socket), peer_gone_);
+  if (stage_ != life_stage::ended) monitor_ = peer_monitor::over_socket(*loop, socket, peer_gone_);
 }
 
 void connection::learn_path() {

@@ -14,35 +14,29 @@ bool peer_is_there(const descriptor& socket) noexcept {
   return count > 0 || (count < 0 && (errno == EAGAIN || errno == EINTR));
 }
 
-class parting final : public resident, watcher, job {
- public:
-  parting(descriptor socket, ref<requester> kept) : socket_(std::move(socket)), kept_(std::move(kept)) {
-    await_peer();
-  }
-  ~parting() override { unwatch(); }
-
- private:
-  void await_peer() { watch(*kept_->loop, socket_.get(), EPOLLIN); }
-  void on_ready() noexcept override { kept_->loop->post(*this); }
-  void run() override {
-    if (peer_is_there(socket_)) {
-      await_peer();
-    } else {
-      delete this;
-    }
-  }
-
-  descriptor socket_;
-  ref<requester> kept_;
-};
-
 }  // namespace
 
-void outlast_peer(descriptor socket, ref<requester> kept) noexcept try {
+void parting::start(descriptor socket, ref<requester> kept) {
+  socket_ = std::move(socket);
+  kept_ = std::move(kept);
+  watch(*kept_->loop, socket_.get(), EPOLLIN);
+}
+
+void parting::run() {
+  if (peer_is_there(socket_)) {
+    watch(*kept_->loop, socket_.get(), EPOLLIN);
+  } else {
+    delete this;
+  }
+}
+
+void outlast_peer(descriptor socket, ref<requester> kept, std::unique_ptr<parting> made_ahead) noexcept try {
   if (!socket || kept->context->origin.inherited() || !peer_is_there(socket)) return;
   ::shutdown(socket.get(), SHUT_WR);
   reactor& loop = *kept->loop;
-  loop.adopt(std::make_unique<parting>(std::move(socket), std::move(kept)));
+  auto left = made_ahead ? std::move(made_ahead) : std::make_unique<parting>();
+  left->start(std::move(socket), std::move(kept));
+  loop.adopt(std::move(left));
 } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): without memory, it can only go at once
 }
 

@@ -28,7 +28,7 @@ peer_monitor::peer_monitor(reactor& loop, descriptor fd, bool is_socket, job& on
   watch(loop_, fd_.get(), EPOLLIN);
 }
 
-std::unique_ptr<peer_monitor> peer_monitor::over_socket(reactor& loop, descriptor socket, job& on_gone) {
+std::unique_ptr<peer_monitor> peer_monitor::over_socket(reactor& loop, descriptor& socket, job& on_gone) {
   return std::unique_ptr<peer_monitor>(new peer_monitor(loop, std::move(socket), true, on_gone));
 }
 

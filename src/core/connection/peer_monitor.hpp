@@ -16,7 +16,7 @@ namespace coucx::detail {
 class peer_monitor final : watcher, job {
  public:
   /// `on_gone` is posted when the peer has gone or has confirmed a close.
-  [[nodiscard]] static std::unique_ptr<peer_monitor> over_socket(reactor& loop, descriptor socket,
+  [[nodiscard]] static std::unique_ptr<peer_monitor> over_socket(reactor& loop, descriptor& socket,
                                                                  job& on_gone);
   /// Gives null if the process cannot be watched from here.
   [[nodiscard]] static std::unique_ptr<peer_monitor> to_process(reactor& loop, process_id peer, job& on_gone);

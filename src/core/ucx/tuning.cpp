@@ -235,7 +235,7 @@ void refuse_unworkable(const config& tuned) {
   };
   if (is_on(tuned.get("PROTO_ENABLE")) && !ucx::has_new_protocols())
     refuse("UCX_PROTO_ENABLE crashes before UCX 1.16");
-  if (const auto ids = tuned.get("PROTO_INDIRECT_ID"); ids && ids != "auto" && !is_on(ids))
+  if (const auto ids = tuned.get("PROTO_INDIRECT_ID"); ids == "off" || ids == "0" || ids == "n")
     refuse("without UCX_PROTO_INDIRECT_ID, a message that crosses a close crashes UCX");
   const transport_settings sizes = transport_settings_of(tuned);
   if (sizes.tcp_send_segment > sizes.tcp_receive_segment)

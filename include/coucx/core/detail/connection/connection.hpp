@@ -30,8 +30,8 @@ class connection final : public peer_link {
   [[nodiscard]] bool claimed() const noexcept { return static_cast<bool>(worker_pin_); }
   /// Waits until UCX has connected its transports, or failed to. Cancelling it is harmless.
   task<> connect_transport();
-  /// Watches the peer through the bootstrap socket from now on.
-  void attach_socket(descriptor socket, std::string peer_name);
+  /// Watches the peer through the bootstrap socket from now on. If it throws, it has not taken that.
+  void attach_socket(descriptor& socket, std::string peer_name);
   /// Takes it back. Telling the peer of our end is then the caller's job.
   [[nodiscard]] descriptor detach_socket() noexcept;
   [[nodiscard]] bool is_monitored() const noexcept { return monitor_ != nullptr; }
