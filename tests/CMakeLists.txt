@@ -47,6 +47,8 @@ add_dependencies(interop_tests plain_peer)
 
 if(NOT COUCX_SANITIZE)  # A sanitizer has its own malloc, and turns the recycler off.
   coucx_test(allocation_tests core/allocation_test.cpp)
+  add_executable(ucx_malloc_failure ucx_faults/malloc_failure.c)
+  target_link_libraries(ucx_malloc_failure PRIVATE coucx::ucx)
   find_package(CUDAToolkit QUIET)
   if(CUDAToolkit_FOUND)
     coucx_test(cuda_tests core/cuda_test.cpp)
