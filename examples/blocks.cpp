@@ -15,11 +15,13 @@ coucx::task<> pull(coucx::event_loop& loop, coucx::context& ucx) {
   const coucx::local_memory cache(ucx, published, coucx::access::read);
   const coucx::remote_memory remote(reader, cache.descriptor());
 
+  /// [pull]
   std::vector<unsigned char> mine(2000 * block);
   std::vector<coucx::read_block> blocks;  // Any range will do, so a view gives indices or strides.
   for (std::size_t i = 0; i < 2000; ++i)
     blocks.push_back({std::span(mine).subspan(i * block, block), remote, 2 * i * block});
   co_await reader.get_notify(blocks, pulled);  // Also get(blocks), and put and put_notify with write_block.
+  /// [pull]
   co_await owner.tag_recv_message(pulled);
 
   std::size_t right = 0;
