@@ -85,6 +85,16 @@ class workloads {
     for (std::size_t i = 0; i < count / 100; ++i) co_await a_.flush();
   }
 
+  /// Each is longer than a segment, so that most of them wait for credit.
+  task<> long_gets(std::size_t count) {
+    std::vector<std::byte> bytes(61 << 10);
+    const local_memory owned(ucx_, bytes);
+    const remote_memory imported(a_, owned.descriptor());
+    task_group all;
+    for (std::size_t i = 0; i < count; ++i) all.spawn(a_.get(bytes, imported));
+    co_await all.join();
+  }
+
   /// Each connects, sends a message and is dropped.
   task<> peers(std::size_t count) {
     std::vector<std::tuple<endpoint, endpoint>> all;
@@ -152,6 +162,7 @@ int main(int argc, char** argv) {
            {"channel receives", &workloads::channel_receives},
            {"sends", &workloads::sends},
            {"calls", &workloads::calls},
+           {"long gets", &workloads::long_gets},
            {"timers", &workloads::timers},
            {"regions", &workloads::regions},
            {"peers", &workloads::peers}}) {

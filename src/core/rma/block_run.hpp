@@ -8,14 +8,6 @@ namespace coucx::detail {
 
 /// Local bytes, and the place in a region that they go to or come from: adjacent blocks, or part of one.
 struct block_run : mutable_buffer {
-  /// Splits off the first `count` bytes.
-  [[nodiscard]] block_run take(std::size_t count) noexcept {
-    block_run front{{data(), count, type(), registration()}, target, offset};
-    static_cast<mutable_buffer&>(*this) = {data() + count, size() - count, type(), registration()};
-    offset += count;
-    return front;
-  }
-
   ref<remote_region> target;
   std::uint64_t offset = 0;
 };

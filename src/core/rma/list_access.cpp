@@ -41,6 +41,7 @@ class list_access final : list_client {
 
     while (fault_.ok()) {
       const obstacle met = advance();
+      if (met != obstacle::credit) first_in_line_ = {};
       if (met == obstacle::none) break;
       note(co_await wait_out(met));
     }
@@ -68,8 +69,8 @@ class list_access final : list_client {
   }
 
   /// `alone` rules the owner's loop out, if that can be done.
-  [[nodiscard]] route route_of(const block_run& run, bool alone) const noexcept {
-    const remote_region& target = *run.target;
+  [[nodiscard]] route route_of(const remote_region& target, const mutable_buffer& run,
+                               bool alone) const noexcept {
     if (target.mapping) return route::mapped;
     const bool is_host = run.on_host() && target.bounds.type == memory_type::host;
     if (target.path == rma_path::native && !(target.between_devices && run.on_host())) {
@@ -88,7 +89,7 @@ class list_access final : list_client {
       if (budget_left <= 0) return obstacle::turn_is_over;
       if (draft_ && is_draft_closed_) {
         if (const obstacle met = post_draft(); met != obstacle::none) return met;
-      } else if (current_.size() != 0 || next_run()) {
+      } else if (reader_.run().size != 0 || next_run()) {
         if (const obstacle met = move_some(); met != obstacle::none) return met;
       } else if (!to_read_.empty()) {
         read_gathered();
@@ -103,46 +104,55 @@ class list_access final : list_client {
 
   bool next_run() {
     if (again_.empty()) {
-      const bool has_more = reader_.next_run(current_);
+      const bool has_more = reader_.next_run();
       note(reader_.fault());
       return has_more || fault_.failed();
     }
-    current_ = std::move(again_.back());
+    reader_.redo(again_.back());
     again_.pop_back();
     return true;
   }
 
   obstacle move_some() {
-    if (current_.size() == 0 || fault_.failed()) return obstacle::none;
-    switch (route_of(current_, !is_put() && current_.target->calls->peer_is_busy())) {
+    pinned_run& run = reader_.run();
+    if (run.size == 0 || fault_.failed()) return obstacle::none;
+    switch (route_of(*run.target, run.front(run.size), !is_put() && run.target->calls->peer_is_busy())) {
       case route::mapped:
-        reader_.prefetch_mapped();
-        copy_mapped(current_.take(std::min(current_.size(), copy_slice)));
+        copy_mapped();
         break;
       case route::kernel:
-        to_read_.push_back(current_.take(std::min(current_.size(), copy_slice - size_to_read_)));
-        size_to_read_ += to_read_.back().size();
+        size_to_read_ += to_read_.emplace_back(run.take(copy_slice - size_to_read_)).size();
         if (size_to_read_ == copy_slice || to_read_.size() == most_runs_in_one_read) read_gathered();
         break;
-      case route::served:
-
+      case route::served: {
         if (!draft_) draft_ = std::make_unique<list_request>(link_, is_put(), size_);
-        draft_->add(current_);
+        block_run part = run.take(draft_->room());
+        draft_->add(std::move(part), run.size);
         is_draft_closed_ = draft_->is_full();
         break;
+      }
       case route::native:
         if (native_in_flight_ >= native_window) return obstacle::window;
-        if (is_in_doubt(*current_.target)) return obstacle::doubt;
+        if (is_in_doubt(*run.target)) return obstacle::doubt;
         has_used_native_ = true;
-        natives_.spawn(move_natively(current_.take(current_.size())));
+        natives_.spawn(move_natively(run.take(run.size)));
     }
     return obstacle::none;
   }
 
-  void copy_mapped(const block_run& slice) noexcept {
-    std::uint64_t unused = 0;
-    note(access_mapped(*slice.target, {.kind = kind_, .offset = slice.offset}, slice, slice, unused));
-    budget_left -= static_cast<std::ptrdiff_t>(slice.size() / 128);
+  /// Goes on for as long as the runs are mapped, and the turn lasts.
+  [[gnu::flatten]] void copy_mapped() {
+    do {
+      pinned_run& run = reader_.run();
+      reader_.prefetch_mapped();
+      const mutable_buffer slice = run.front(copy_slice);
+      std::uint64_t unused = 0;
+      note(access_mapped(*run.target, {.kind = kind_, .offset = run.offset}, slice, slice, unused));
+      run.skip(slice.size());
+      budget_left -= static_cast<std::ptrdiff_t>(slice.size() / 128);
+    } while (budget_left > 0 && fault_.ok() && reader_.run().size == 0 && reader_.next_run() &&
+             reader_.run().size != 0 && reader_.run().target->mapping);
+    note(reader_.fault());
   }
 
   void read_gathered() {
@@ -156,7 +166,8 @@ class list_access final : list_client {
 
   obstacle post_draft() {
     served_calls& calls = *draft_->runs().front().target->calls;
-    const bool has_another_way = !is_put() && route_of(draft_->runs().front(), true) != route::served;
+    const bool has_another_way =
+        !is_put() && route_of(*draft_->runs().front().target, draft_->runs().front(), true) != route::served;
     if (has_another_way && calls.peer_is_busy() && take_back(draft_->runs(), 0)) {
       draft_.reset();
       return obstacle::none;
@@ -176,12 +187,13 @@ class list_access final : list_client {
   }
 
   bool take_back(block_runs& runs, std::size_t size) noexcept override {
-    if (std::ranges::any_of(runs,
-                            [this](const block_run& each) { return route_of(each, true) == route::served; }))
+    if (std::ranges::any_of(runs, [this](const block_run& each) {
+          return route_of(*each.target, each, true) == route::served;
+        }))
       return false;
     if (!link_.or_fail([&] { again_.insert(again_.end(), runs.begin(), runs.end()); })) return false;
     on_served(size, {});
-    link_.outgoing(family::rma).poke();
+
     return true;
   }
 
@@ -211,12 +223,14 @@ class list_access final : list_client {
   }
 
   task<status> wait_out(obstacle met) {
-    if (met == obstacle::doubt) co_return co_await settle_doubt(*current_.target);
+    if (met == obstacle::doubt) co_return co_await settle_doubt(*reader_.run().target);
     if (met == obstacle::turn_is_over) co_return co_await status_of(yield());
-    flow& credit = link_.outgoing(family::rma);
-    if (met == obstacle::credit && credit.state().failed()) co_return credit.state();
-    auto waiting = met == obstacle::credit ? credit.wait() : changed_.wait("remote access");
-    co_return co_await status_of(waiting);
+    if (met == obstacle::window) co_return co_await status_of(changed_.wait("remote access"));
+    if (first_in_line_) co_return co_await status_of(link_.outgoing(family::rma).wait());
+    auto joining = link_.accesses.line_for_credit.acquire();
+    const status joined = co_await status_of(joining);
+    if (joined.ok()) first_in_line_ = joining.await_resume();
+    co_return joined;
   }
 
   peer_link& link_;
@@ -227,8 +241,8 @@ class list_access final : list_client {
   wait_list changed_;
   std::size_t size_ = 0;
   std::size_t small_blocks_ = 0;
-  block_run current_;  // What is left of it.
-  block_runs again_;   // Those that need another path than they were given.
+
+  block_runs again_;  // Those that need another path than they were given.
 
   block_runs to_read_;  // Through the kernel.
   std::size_t size_to_read_ = 0;
@@ -237,6 +251,7 @@ class list_access final : list_client {
   bool is_draft_closed_ = false;
   list<list_request, list_request> posted_;
   std::size_t served_in_flight_ = 0;
+  semaphore::permit first_in_line_;
 
   bool has_used_native_ = false;
   std::size_t native_in_flight_ = 0;

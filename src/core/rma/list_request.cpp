@@ -11,13 +11,12 @@ list_request::list_request(peer_link& link, bool is_put, std::size_t list_size) 
       most_bytes_(std::clamp<std::size_t>(list_size / 8, 64 << 10, copy_slice)),
       most_entries_(link.path().segment_payload / sizeof(list_entry)) {}
 
-void list_request::add(block_run& run) {
-  const std::size_t count = std::min(run.size(), most_bytes_ - size_);
+void list_request::add(block_run run, std::size_t rest) {
   // The target then sees where a run ends, and touches none of one that overruns.
-  if (count < run.size()) entries_.push_back({run.target->key, run.offset + run.size(), 0});
-  entries_.push_back({run.target->key, run.offset, count});
-  runs_.push_back(run.take(count));
-  size_ += count;
+  if (rest != 0) entries_.push_back({run.target->key, run.offset + run.size() + rest, 0});
+  entries_.push_back({run.target->key, run.offset, run.size()});
+  size_ += run.size();
+  runs_.push_back(std::move(run));
 }
 
 void list_request::post(std::unique_ptr<list_request> request, list_client& client,

@@ -24,8 +24,9 @@ class list_request final : served_call, inflow, outflow, public recycled, public
   /// `list_size` is that of the whole list.
   list_request(peer_link& link, bool is_put, std::size_t list_size) noexcept;
 
-  /// Takes as much as it can off the front of `run`.
-  void add(block_run& run);
+  /// `run` must fit room(). `rest` more bytes follow it in a later request.
+  void add(block_run run, std::size_t rest);
+  [[nodiscard]] std::size_t room() const noexcept { return most_bytes_ - size_; }
   [[nodiscard]] bool is_full() const noexcept {
     return size_ == most_bytes_ || entries_.size() + 2 > most_entries_;
   }

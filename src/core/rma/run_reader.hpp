@@ -6,6 +6,46 @@
 
 namespace coucx::detail {
 
+/// What is left of a run while it is being dealt out.
+struct pinned_run {
+  void assign(const listed_block& block) noexcept {
+    if (target.get() != block.target) target = ref(block.target);
+    data = const_cast<std::byte*>(block.local.data());
+    type = block.local.type();
+    size = block.local.size();
+    registration = block.local.registration();
+    offset = block.offset;
+  }
+
+  [[nodiscard]] bool is_followed_by(const listed_block& block) const noexcept {
+    return offset + size == block.offset && data + size == block.local.data() &&
+           target.get() == block.target && registration == block.local.registration() &&
+           type == block.local.type();
+  }
+
+  [[nodiscard]] mutable_buffer front(std::size_t most) const noexcept {
+    return {data, std::min(size, most), type, registration};
+  }
+  void skip(std::size_t count) noexcept {
+    data += count;
+    size -= count;
+    offset += count;
+  }
+  /// Splits off up to `most` bytes.
+  [[nodiscard]] block_run take(std::size_t most) noexcept {
+    block_run taken{front(most), target, offset};
+    skip(taken.size());
+    return taken;
+  }
+
+  std::byte* data = nullptr;
+  memory_type type = memory_type::host;
+  std::size_t size = 0;
+  const region* registration = nullptr;
+  std::uint64_t offset = 0;
+  ref<remote_region> target;
+};
+
 /// Goes through a list, checks each block, and joins those that are adjacent on both sides.
 class run_reader {
  public:
@@ -29,38 +69,42 @@ class run_reader {
     return !is_at_end_;
   }
 
-  /// Gives the next run, which may be empty. False at the end, and at a bad block.
-  [[nodiscard]] bool next_run(block_run& run) {
+  /// Steps to the next run, which may be empty. False at the end, and at a bad block.
+  [[nodiscard]] bool next_run() {
     constexpr int most_joined = 1024;  // So that a call takes a bounded time.
-    run = std::exchange(ahead_, {});
+    current_ = 1 - current_;
+    pinned_run& run = runs_[current_];
+    pinned_run& ahead = runs_[1 - current_];
+    ahead.size = 0;
     listed_block block;
     for (int joined = 0; joined < most_joined; ++joined) {
-      if (!next_block(block)) return fault_.ok() && run.size() != 0;
+      if (!next_block(block)) return fault_.ok() && run.size != 0;
       --budget_left;
-      const const_buffer local = identified(block.local);
-      const bool joins = run.target.get() == block.target && run.offset + run.size() == block.offset &&
-                         run.data() + run.size() == local.data() &&
-                         run.registration() == local.registration() && run.type() == local.type();
-      if (joins) {
-        static_cast<mutable_buffer&>(run) = {run.data(), run.size() + local.size(), run.type(),
-                                             run.registration()};
-      } else if (local.size() != 0) {
-        const bool is_first = run.size() == 0;
-        (is_first ? run : ahead_) = {
-            {const_cast<std::byte*>(local.data()), local.size(), local.type(), local.registration()},
-            ref(block.target),
-            block.offset};
-        if (!is_first) break;
+      block.local = identified(block.local);
+      if (run.size == 0) {
+        run.assign(block);
+      } else if (run.is_followed_by(block)) {
+        run.size += block.local.size();
+      } else if (block.local.size() != 0) {
+        ahead.assign(block);
+        break;
       }
     }
     return true;
   }
 
+  /// Takes the place of the present run, which must be empty.
+  void redo(const block_run& again) noexcept {
+    runs_[current_].assign({again, again.target.get(), again.offset});
+  }
+  [[nodiscard]] pinned_run& run() noexcept { return runs_[current_]; }
+
   /// Has the processor find the pages of the next run while this one is being copied.
   void prefetch_mapped() const noexcept {
-    if (!ahead_.target || !ahead_.target->mapping) return;
-    __builtin_prefetch(ahead_.data());
-    __builtin_prefetch(ahead_.target->mapping->data() + ahead_.offset);
+    const pinned_run& ahead = runs_[1 - current_];
+    if (ahead.size == 0 || !ahead.target->mapping) return;
+    __builtin_prefetch(ahead.data);
+    __builtin_prefetch(ahead.target->mapping->data() + ahead.offset);
   }
 
   [[nodiscard]] status fault() const noexcept { return fault_; }
@@ -71,7 +115,9 @@ class run_reader {
   const peer_link& link_;
   block_source& blocks_;
   const access_request::type kind_;
-  block_run ahead_;
+  std::array<pinned_run, 2>
+      runs_;  // The present one and the next. They swap roles, since copying them is slow.
+  std::size_t current_ = 0;
   std::size_t count_ = 0;
   status fault_;
   bool is_at_end_ = false;

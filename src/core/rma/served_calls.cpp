@@ -25,6 +25,7 @@ void served_calls::expire() noexcept {
   peer_is_busy_ = true;
   for (served_call& each : calls_) each.rescue();
   link_.changed.notify_all();
+  link_.outgoing(family::rma).poke();  // Those who wait for credit may now do without.
 }
 
 void served_calls::on_answer(const answer_frame& answer, const_buffer payload) noexcept {

@@ -71,7 +71,7 @@ void outflow::stop(status why) noexcept {
   if (queue_->waiting_ != nullptr && queue_->waiting_->source == this) queue_->waiting_->source = nullptr;
   sending_link& link = queue_->link_;
   if (why.value() < 0) link.fail(why);  // A device copy has failed, which no errc can say.
-  if (link.state().failed()) return;
+  if (link.state().failed() || link.context->origin.inherited()) return;
   link.post_control(piece_frame{.fault = static_cast<std::uint8_t>(why.value()), .flow = flow_});
   link.touch();
 }

@@ -3,6 +3,7 @@
 #include <cstdint>
 
 #include "coucx/base/detail/list.hpp"
+#include "coucx/coro/semaphore.hpp"
 
 namespace coucx::detail {
 
@@ -23,6 +24,9 @@ class long_accesses {
     return !empty() && running_.front().number <= count;
   }
   [[nodiscard]] bool empty() const noexcept { return running_.empty(); }
+
+  /// Those that lack credit queue here, so that each return of it wakes only one.
+  semaphore line_for_credit{1};
 
  private:
   list<entry> running_;
