@@ -2,6 +2,8 @@
 
 #include <sys/mman.h>
 
+#include <algorithm>
+
 #include <memory>
 #include <new>
 
@@ -70,11 +72,20 @@ void recycler::make_room_or_free(void* block, std::size_t size) noexcept {
     return;
   }
   thread_local const thread_cleanup cleanup;
-  // Starting afresh stops sizes that are no longer used from crowding out those that are.
-  free_all();
-  this_recycler.room = capacity - (std::size_t{1} << index);
-  *static_cast<void**>(block) = nullptr;
-  this_recycler.heads[index] = block;
+  auto& [heads, room] = this_recycler;
+  if (std::ranges::count(heads, nullptr) == std::ssize(heads)) room = capacity;
+  // Sizes that are no longer used must not crowd out those that are. Freeing a little at a time holds nobody
+  // up.
+  const std::size_t needed = std::size_t{1} << index;
+  int freed = 0;
+  for (std::size_t other = max_class + 1; other-- > 0;) {
+    for (void*& head = heads.at(other); other != index && head != nullptr && room < needed && freed < 16;
+         ++freed) {
+      free_block(std::exchange(head, *static_cast<void**>(head)), other);
+      room += std::size_t{1} << other;
+    }
+  }
+  room < needed ? free_block(block, index) : deallocate(block, size);
 }
 
 }  // namespace coucx::detail
