@@ -4,8 +4,7 @@
 #include <thread>
 
 #include "coucx/base/log.hpp"
-#include "coucx/coro/adapters.hpp"
-#include "coucx/coro/operation.hpp"
+
 #include "coucx/coro/when.hpp"
 
 namespace coucx {
@@ -17,6 +16,7 @@ class region_server::state {
   state(const state&) = delete;
   state& operator=(const state&) = delete;
   ~state() {
+    is_stopping_ = true;
     if (loop) loop->stop();
   }
 
@@ -37,27 +37,19 @@ class region_server::state {
 
  private:
   void run() noexcept {
-    for (bool is_stopped = false; !is_stopped;) {
+    task_group peers;
+    while (!is_stopping_) {
       try {
-        loop->run(accept_all());
+        loop->run(accept_all(peers));
       } catch (const std::exception& failure) {
-        const auto* ours = dynamic_cast<const error*>(&failure);
-        is_stopped = ours != nullptr && ours->code() == errc::cancelled;
-        if (!is_stopped) detail::log(log_level::warning, {"a region_server caught: ", failure.what()});
+        if (!is_stopping_) detail::log(log_level::warning, {"a region_server caught: ", failure.what()});
       }
     }
     door_.reset();
   }
 
-  task<> accept_all() {
-    task_group peers;
-    for (;;) {
-      auto next = co_await as_result(door_->accept());
-      if (!next) break;
-      peers.spawn(serve(std::move(*next)));
-    }
-    co_await peers.join();
-    co_await checkpoint();
+  task<> accept_all(task_group& peers) {
+    for (;;) peers.spawn(serve(co_await door_->accept()));
   }
 
   task<> serve(endpoint peer) try {
@@ -75,6 +67,7 @@ class region_server::state {
   const std::vector<std::byte> catalog_;
   const session session_;
   std::optional<acceptor> door_;
+  std::atomic<bool> is_stopping_ = false;
   std::jthread thread_;
 };
 

@@ -29,7 +29,7 @@ class region_server {
                 const memory_catalog& regions, session for_each_peer = {}, acceptor_options options = {});
   region_server(const region_server&) = delete;
   region_server& operator=(const region_server&) = delete;
-  /// Cancels the sessions, drops the connections, and waits for the thread.
+  /// Destroys the sessions, drops the connections, and waits for the thread.
   ~region_server();
 
   /// The port that it listens on.
