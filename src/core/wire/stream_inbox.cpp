@@ -48,6 +48,11 @@ void stream_inbox::receive(stream_waiter& receiver) noexcept {
   if (waiters_.holds_only(receiver)) serve();
 }
 
+void stream_inbox::run() {
+  owner_.worker->digest();  // Data may have come with the close.
+  serve();
+}
+
 void stream_inbox::serve() noexcept {
   std::size_t copied = 0;
   while (!waiters_.empty() && copied < copy_slice) {

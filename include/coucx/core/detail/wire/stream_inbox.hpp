@@ -72,7 +72,7 @@ class stream_inbox final : job {
   /// These give the number of bytes that they have copied.
   std::size_t drain_into(stream_waiter& receiver, std::size_t most) noexcept;
   std::size_t put_back(stream_waiter& receiver) noexcept;
-  void run() override { serve(); }
+  void run() override;
 
   peer_link& owner_;
   list<chunk> chunks_;
