@@ -35,14 +35,11 @@ class ends {
   }
 
   void ping_pong(std::size_t size, std::uint64_t count) {
-    const void* got = nullptr;
     for (; count > 0; --count) {
-      if (!client_) got = take();
+      if (!client_) in_.release(take());
       out_.publish(loan(size));
-      if (got != nullptr) in_.release(std::exchange(got, nullptr));
-      if (client_) got = take();
+      if (client_) in_.release(take());
     }
-    if (got != nullptr) in_.release(got);
   }
 
  private:

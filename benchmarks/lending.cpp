@@ -24,12 +24,11 @@ task<> stream(channel& pipe, buffer_pool& pool, bool client, std::size_t size, s
 }
 
 task<> ping_pong(channel& pipe, buffer_pool& pool, bool client, std::size_t size, std::uint64_t count) {
-  for (message got; count > 0; --count) {
-    if (!client) got = co_await pipe.recv();
+  for (; count > 0; --count) {
+    if (!client) co_await pipe.recv();
     auto buffer = co_await pool.acquire(size);
     co_await pipe.lend(std::move(buffer));
-    got = {};
-    if (client) got = co_await pipe.recv();
+    if (client) co_await pipe.recv();
   }
 }
 

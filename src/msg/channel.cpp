@@ -12,10 +12,10 @@ channel_state::channel_state(peer_link& parent, am_id id, std::size_t max_messag
       id_(id) {}
 
 void channel_state::open() {
-  if (!endpoint.set_sink(id_, ref<am_sink>(this)))
-    raise(errc::invalid_argument, "opening a channel for the second time");
+  if (endpoint.has_sink(id_)) raise(errc::invalid_argument, "opening a channel for the second time");
+  receiver.open();  // The peer learns our limits before any answer to what it has sent.
+  endpoint.set_sink(id_, ref<am_sink>(this));
   endpoint.attachments.push_back(*this);
-  receiver.open();
   endpoint.hold_back(sender.credit);
   if (endpoint.state().failed()) on_failure();
   if (endpoint.native() == nullptr) on_teardown();
@@ -62,7 +62,10 @@ void channel_state::on_message(ref<inbound> arrived) noexcept {
     return;
   }
   const overloaded act{[&](const large_frame&) { receiver.on_large(std::move(arrived)); },
-                       [&](const loan_frame& loan) { receiver.on_loan(loan, std::move(arrived)); },
+                       [&](const loan_frame& loan) {
+                         if (loan.also_returns != 0) sender.lent.take_back(loan.returned);
+                         receiver.on_loan(loan, std::move(arrived), sender);
+                       },
                        [&](const end_frame&) { receiver.on_sequenced(0, std::move(arrived)); },
                        [&](const ask_frame&) { receiver.on_ask(); },
                        [&](const lease_frame& offered) { receiver.on_lease(offered.lease); },

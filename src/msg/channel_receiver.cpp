@@ -33,17 +33,16 @@ bool is_uncopied_loan(const inbound& arrived) noexcept {
 /// Keeps a message that is read in place mapped, and then returns it.
 class borrowed final : public counted, public recycled {
  public:
-  borrowed(peer_link& lender, am_id channel, std::uint32_t sequence, ref<mapping> memory) noexcept
-      : lender_(&lender), memory_(std::move(memory)), channel_(channel), sequence_(sequence) {}
+  borrowed(peer_link& lender, channel_sender& way_back, std::uint32_t sequence, ref<mapping> memory) noexcept
+      : lender_(&lender), memory_(std::move(memory)), way_back_(way_back), sequence_(sequence) {}
   ~borrowed() override {
-    if (lender_->context->origin.inherited()) return;
-    post_frame(*lender_, channel_, returned_frame{.sequence = sequence_});
+    if (lender_->state().ok() && !lender_->context->origin.inherited()) way_back_.give_back(sequence_);
   }
 
  private:
   ref<peer_link> lender_;
   ref<mapping> memory_;
-  am_id channel_;
+  channel_sender& way_back_;  // The link owns it.
   std::uint32_t sequence_;
 };
 
@@ -175,12 +174,13 @@ void channel_receiver::on_sequenced(std::size_t size, ref<inbound> arrived) noex
   admit(arrived->loan ? 0 : size) ? queue_in_order(std::move(arrived)) : discard(std::move(arrived));
 }
 
-void channel_receiver::on_loan(const loan_frame& loan, ref<inbound> arrived) noexcept {
+void channel_receiver::on_loan(const loan_frame& loan, ref<inbound> arrived,
+                               channel_sender& way_back) noexcept {
   if (loan.in_place != 0) {
     endpoint_.or_fail([&] {
       const ref<mapping> memory = map(loan.segment);
       if (!memory) return;
-      arrived->loan = ref<counted>(new borrowed(endpoint_, id_, loan.sequence, memory));
+      arrived->loan = ref<counted>(new borrowed(endpoint_, way_back, loan.sequence, memory));
       arrived->data = memory->data() + loan.offset;
       arrived->size = loan.size;
     });

@@ -89,7 +89,7 @@ void channel_sender::send_batch() noexcept {
   endpoint_.post(id_, {}, {start, size}, carrier);
   credit.trim();
   calls_in_batch = 0;
-  unlink();
+  if (!to_return_) unlink();
   // Storage of one shared-memory segment is kept for the next batch. A network's is too large for that.
   if (carrier && carrier->payload.size() == default_segment_payload) batch_ = std::move(carrier);
 }
@@ -206,8 +206,12 @@ bool channel_sender::can_lend(const_buffer bytes) noexcept {
 
 loan_frame channel_sender::loan_of(const_buffer bytes, bool in_place) noexcept {
   const shared_segment& segment = bytes.registration()->segment;
+  const auto returned = std::exchange(to_return_, std::nullopt);
+  if (write_ == nullptr) unlink();
   return {.in_place = static_cast<std::uint8_t>(in_place),
+          .also_returns = static_cast<std::uint8_t>(returned.has_value()),
           .sequence = start_large(bytes.size(), in_place),
+          .returned = returned.value_or(0),
           .size = bytes.size(),
           .offset = static_cast<std::uint64_t>(bytes.data() - segment.data()),
           .segment = segment.name()};
@@ -220,8 +224,19 @@ void channel_sender::lend_in_place(pooled_buffer& buffer) {
   endpoint_.touch();
 }
 
+void channel_sender::give_back(std::uint32_t sequence) noexcept {
+  if (to_return_) send_return();
+  to_return_ = sequence;
+  if (!linked()) endpoint_.loop->post(*this);
+}
+
+void channel_sender::send_return() noexcept {
+  post_frame(endpoint_, id_, returned_frame{.sequence = *std::exchange(to_return_, std::nullopt)});
+  if (write_ == nullptr) unlink();
+}
+
 bool channel_sender::try_lend(pooled_buffer& buffer) {
-  flush();
+  if (write_ != nullptr) send_batch();
   if (buffer.size() > max_message_size_ || !credit.open(channel_cost(0)) || !can_lend(buffer)) return false;
   lend_in_place(buffer);
   return true;

@@ -101,8 +101,7 @@ void peer_link::hurry_credit() noexcept {
   return queues_.add(id, *this, *worker, &worker->inbox.hub(id));
 }
 
-bool peer_link::set_sink(am_id id, ref<am_sink> sink) {
-  if (sink_for(id) != nullptr) return false;
+void peer_link::set_sink(am_id id, ref<am_sink> sink) {
   sinks_.resize(std::max<std::size_t>(sinks_.size(), id - first_channel_am_id + 1));
   sinks_[id - first_channel_am_id] = sink;
   if (am_queue* early = queues_.find(id)) {
@@ -111,7 +110,6 @@ bool peer_link::set_sink(am_id id, ref<am_sink> sink) {
       sink->on_message(inbound_queue::take(message));
     }
   }
-  return true;
 }
 
 void peer_link::drain_stream() noexcept {

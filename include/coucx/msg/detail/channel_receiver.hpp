@@ -8,6 +8,8 @@
 
 namespace coucx::detail {
 
+class channel_sender;
+
 /// A coroutine that waits for a channel's next message.
 class message_waiter : public owned_waiter {
  public:
@@ -56,7 +58,7 @@ class channel_receiver final : job {
   void on_large(ref<inbound> arrived) noexcept;
   /// `size` is that of the message that the frame stands for.
   void on_sequenced(std::size_t size, ref<inbound> arrived) noexcept;
-  void on_loan(const loan_frame& loan, ref<inbound> arrived) noexcept;
+  void on_loan(const loan_frame& loan, ref<inbound> arrived, channel_sender& way_back) noexcept;
   void on_ask() noexcept;
   void on_lease(const segment_name& lease) noexcept;
   void discard(ref<inbound> arrived) noexcept;

@@ -43,7 +43,12 @@ class channel_sender final : job {
   task<status> shut_down();
   void flush() noexcept {
     if (write_ != nullptr) send_batch();
+    if (to_return_) [[unlikely]]
+      send_return();
   }
+  /// Tells the peer that we have dropped a message that it lent: with our next loan, or else once the
+  /// coroutines that are ready have run.
+  void give_back(std::uint32_t sequence) noexcept;
   /// Sends the batch if that is all that the loop would do next.
   void flush_if_alone() noexcept {
     if (endpoint_.loop->has_only(*this)) flush();
@@ -88,6 +93,7 @@ class channel_sender final : job {
   [[nodiscard]] bool open_batch(std::size_t first_size);
   void renew_batch(std::size_t needed);
   void send_batch() noexcept;
+  void send_return() noexcept;
   void run() override { flush(); }
 
   /// Whether the peer can map `bytes`. The first time, it has yet to be asked.
@@ -113,6 +119,7 @@ class channel_sender final : job {
   bool asked_ = false;
   std::optional<std::uint32_t> awaited_;  // The message that a reader is waiting for, if we have asked.
   bool ended_ = false;
+  std::optional<std::uint32_t> to_return_;
 
   // A receiver checks the lease after copying a loan. Revoking it makes the memory ours again at once,
   // even from a receiver that has stopped halfway.

@@ -25,8 +25,11 @@ struct large_frame {
 struct loan_frame {
   std::uint8_t kind = 1;
   std::uint8_t in_place = 0;
-  padding<2> unused{};
+  std::uint8_t also_returns = 0;  // Whether it stands for a returned_frame too.
+  padding<1> unused{};
   std::uint32_t sequence = 0;
+  std::uint32_t returned = 0;
+  padding<4> also_unused{};
   std::uint64_t size = 0;
   std::uint64_t offset = 0;
   segment_name segment{};

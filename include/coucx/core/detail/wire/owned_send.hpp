@@ -10,7 +10,7 @@ namespace coucx::detail {
 /// A message that nobody awaits. It owns its bytes, and deletes itself once they are sent.
 class owned_send : public transfer, public recycled {
  public:
-  static constexpr std::size_t max_header = 64;
+  static constexpr std::size_t max_header = 72;
 
   owned_send() : transfer(nullptr) {}
   ~owned_send() override = default;

@@ -95,8 +95,9 @@ class peer_link : public sending_link {
     if (deaf_) [[unlikely]]
       on_late_read();
   }
-  /// Routes a channel id to `sink`, starting with what has already arrived. False if it has one.
-  bool set_sink(am_id id, ref<am_sink> sink);
+  [[nodiscard]] bool has_sink(am_id id) const noexcept { return sink_for(id) != nullptr; }
+  /// Routes a channel id that has none to `sink`, starting with what has already arrived.
+  void set_sink(am_id id, ref<am_sink> sink);
 
   /// Drops what is unread. It is for a connection that has failed.
   void discard_inbox() noexcept;
