@@ -13,7 +13,9 @@ import subprocess
 import tempfile
 
 ITERATIONS = {8: 400, 32768: 200, 1048576: 40}
-TESTS = ["tag_bw", "stream_bw", "am_bw", "put_bw", "get_bw", "channel_bw", "rpc_lat", "fadd_lat"]
+TESTS = ["tag_bw", "stream_bw", "am_bw", "put_bw", "get_bw", "channel_bw", "rpc_lat", "fadd_lat", "put_list_bw", "get_list_bw"]
+LISTS = {512: 10, 4096: 10}  # Of BLOCKS blocks.
+BLOCKS = 200
 BASELINES = {"channel_bw": "tag_bw", "rpc_lat": "tag_lat"}
 # A loop that spins makes these calls by the clock, not by the operation.
 POLLS = {"epoll_wait", "sched_yield", "clock_gettime", "gettimeofday", "clock_nanosleep", "futex", "poll", "recvfrom"}
@@ -23,6 +25,8 @@ def count(build, port, program, test, size, iterations):
     """Gives the work requests, registrations, system calls and copied bytes of one run."""
     settings = {"UCX_TLS": "rc,ud", "UCX_NET_DEVICES": port, "COUCX_COUNT_VERBS": "1"}
     options = ["-t", test, "-s", size, "-n", iterations, "--memory", "heap", "--progress", "spin"]
+    blocks = BLOCKS if "_list_" in test else 1
+    options += ["--blocks", blocks]
     with tempfile.NamedTemporaryFile("r") as calls:
         trace = ["strace", "-f", "-c", "-U", "name,calls", "--seccomp-bpf", "-e", "trace=!" + ",".join(POLLS),
                  "-o", calls.name, "-E", "LD_PRELOAD=" + ":".join(map(str, build.glob("benchmarks/libbench_*_counter.so")))]
@@ -33,19 +37,20 @@ def count(build, port, program, test, size, iterations):
     verbs = [line.split()[1:] for line in done.stderr.splitlines() if line.startswith("verbs ")]
     assert len(verbs) == 2, done.stderr
     copied = sum(int(line.split()[1]) for line in done.stderr.splitlines() if line.startswith("copied "))
-    return [*(sum(int(side[i]) for side in verbs) for i in range(2)), total, copied / size]
+    return [*(sum(int(side[i]) for side in verbs) for i in range(2)), total, copied / size / blocks]
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("build", type=pathlib.Path, help="a build with COUCX_BUILD_BENCHMARKS")
     parser.add_argument("port", nargs="?", default="rxe0:1")
+    parser.add_argument("--only", nargs="+", default=TESTS, choices=TESTS, metavar="TEST")
     chosen = parser.parse_args()
     build = chosen.build.resolve()
     programs = [[build / "perftest", "--local", "-w", 0], [build / "bench_raw_ucp"]]
     print("| coucx / UCP | work requests | registrations | system calls | copies |\n| --- | --- | --- | --- | --- |")
-    for test in TESTS:
-        for size, iterations in list(ITERATIONS.items())[:1 if test == "fadd_lat" else None]:
+    for test in chosen.only:
+        for size, iterations in list((LISTS if "_list_" in test else ITERATIONS).items())[:1 if test == "fadd_lat" else None]:
             runs = [[count(build, chosen.port, program, name, size, n) for n in (1, 1 + iterations)]
                     for program, name in zip(programs, (test, BASELINES.get(test, test)))]
             cells = [" / ".join(f"{(long[i] - short[i]) / iterations:.2f}" for short, long in runs) for i in range(4)]

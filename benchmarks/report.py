@@ -25,7 +25,7 @@ def ratio_text(rival):
 def speed_text(cell):
     if cell["test"].endswith("_lat"):
         return f"{cell['latency_us']:.3g} µs" + (f", p99 {cell['p99_us']:.3g}" if cell["p99_us"] else "")
-    if cell["size"] >= 4096:
+    if cell["size"] >= 4096 or "_list_" in cell["test"]:
         return f"{cell['bytes_per_s'] / 1e9:.3g} GB/s"
     return f"{cell['msg_per_s'] / 1e6:.3g} M/s"
 

@@ -88,7 +88,9 @@ class Build:
                          "--mca", "osc", "^ucx", self.directory / "bench_mpi"],
                  }.get(run.program, [self.directory / f"bench_{run.program}"])
         options = ["-t", run.test, "-s", run.size, "-o", run.outstanding, "-c", run.cores, "--time", self.seconds]
-        standby = Standby([*start, *options, *run.options], self.environment(transport))
+        # Plain UCX would log to the standard output, among the results.
+        log = {"UCX_LOG_FILE": "stderr"} if run.program == "raw" else {}
+        standby = Standby([*start, *options, *run.options], self.environment(transport) | log)
         return cleanup.enter_context(contextlib.closing(standby))
 
     def measure_ucx_perftest(self, run, transport):
