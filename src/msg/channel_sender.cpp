@@ -156,6 +156,7 @@ task<status> channel_sender::admit(std::size_t size, bool is_batched, semaphore:
     const bool needs_reader = !suits_window || credit.depends_on_others_for(cost);
     if (needs_reader && peer_window_ != 0 && !std::exchange(asked_, true))
       post_frame(endpoint_, id_, ask_frame());
+    if (credit.state().failed()) co_return credit.state();  // Asking may have found the connection broken.
     outcome = co_await status_of(credit.wait());
   }
   co_return outcome.ok() ? errc::message_too_large : outcome;
@@ -246,7 +247,7 @@ task<status> channel_sender::lend(pooled_buffer buffer) {
   const const_buffer bytes = buffer;
   semaphore::permit turn;
   status outcome = co_await credit.admit(turn, 0);
-  while (outcome.ok() && credit.state().ok() && !can_lend(bytes) && lease_stage_ == lease_stage::offered)
+  while (outcome.ok() && !can_lend(bytes) && credit.state().ok() && lease_stage_ == lease_stage::offered)
     outcome = co_await status_of(credit.wait());
   flush();
   if (outcome.ok() && (!can_lend(bytes) || bytes.size() > max_message_size_)) {
