@@ -75,7 +75,11 @@ class inbound final : public counted, public list_hook<inbound> {
   /// Starts bringing an announced payload into storage of its own, and posts `then` when that ends.
   void fetch(requester& from, job& then) noexcept;
   /// Stops `then` from being posted.
-  void disown() noexcept { after_fetch_ = nullptr; }
+  void disown() noexcept {
+    after_fetch_ = nullptr;
+    if (now == stage::fetching)
+      worker_pin = {};  // The fetch may end inside UCX, where the worker must not go.
+  }
   /// Replaces the payload with `storage`, whose first `length` bytes count.
   void assign(block storage, std::size_t length) noexcept;
   /// Has UCX receive an announced payload. `param` must come from transfer::prepare().
