@@ -69,7 +69,7 @@ void native_tags::expect_synchronous(tag_t tag) noexcept {
 
 void native_tags::make_room() noexcept {
   if (copies_unread(worker_)) collect();
-  buffers_left_ = std::max(worker_.descriptors.most, worker_.descriptors.count);
+  buffers_left_ = worker_.descriptors.most;
 }
 
 }  // namespace coucx::detail

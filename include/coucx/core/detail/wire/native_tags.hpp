@@ -40,7 +40,7 @@ class native_tags {
   void note_taken() noexcept { ++buffers_left_; }
   /// Before each poll: makes sure that it will find enough of those buffers free.
   void keep_room(const kept_descriptors& others) noexcept {
-    if (buffers_left_ < others.count) [[unlikely]]
+    if (buffers_left_ < std::min(others.count, others.most)) [[unlikely]]
       make_room();
   }
 
