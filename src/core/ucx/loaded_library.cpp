@@ -1,7 +1,10 @@
 #include "core/ucx/loaded_library.hpp"
 
+#include <dlfcn.h>
 #include <sys/mman.h>
 #include <unistd.h>
+
+#include <array>
 
 namespace coucx::detail {
 
@@ -51,15 +54,24 @@ void loaded_library::overwrite(std::uintptr_t place, void* value) const noexcept
 }
 
 void for_each_ucx_library(void (*visit)(const loaded_library&)) noexcept {
-  const auto consider = [](dl_phdr_info* info, std::size_t /*size*/, void* action) noexcept {
+  struct listing {
+    std::array<dl_phdr_info, 64> found;
+    std::size_t count = 0;
+  } all;
+  const auto consider = [](dl_phdr_info* info, std::size_t /*size*/, void* into) noexcept {
+    auto& [found, count] = *static_cast<listing*>(into);
     const std::string_view path(info->dlpi_name);
     const std::string_view file = path.substr(path.rfind('/') + 1);
     const std::string_view part = file.substr(0, file.find_first_of("._"));
     if (part == "libucm" || part == "libucs" || part == "libuct" || part == "libucp")
-      reinterpret_cast<decltype(visit)>(action)(loaded_library(*info));
-    return 0;
+      found.at(count++) = *info;
+    return count == found.size() ? 1 : 0;
   };
-  ::dl_iterate_phdr(consider, reinterpret_cast<void*>(visit));
+  ::dl_iterate_phdr(consider, &all);
+  for (const dl_phdr_info& each : std::span(all.found).first(all.count)) {
+    // Another thread may still be loading it. This waits for that, and fails if that has failed.
+    if (Dl_info loaded{}; ::dladdr(each.dlpi_phdr, &loaded) != 0) visit(loaded_library(each));
+  }
 }
 
 }  // namespace coucx::detail
