@@ -73,9 +73,9 @@ std::vector<std::byte> address_of(ucp_worker_h worker, std::uint32_t flags) {
   attributes.address_flags = flags;
   check(ucp_worker_query(worker, &attributes), "getting a worker's address");
   const auto* bytes = reinterpret_cast<const std::byte*>(attributes.address);
-  std::vector<std::byte> copy(bytes, bytes + attributes.address_length);
-  ucp_worker_release_address(worker, attributes.address);
-  return copy;
+  const auto release = [worker](ucp_address_t* address) { ucp_worker_release_address(worker, address); };
+  const std::unique_ptr<ucp_address_t, decltype(release)> owner(attributes.address, release);
+  return {bytes, bytes + attributes.address_length};
 }
 
 }  // namespace coucx::detail
