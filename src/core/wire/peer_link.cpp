@@ -74,6 +74,9 @@ void peer_link::receive_control(const_buffer header, const_buffer payload) noexc
                          });
                        },
                        [&](const piece_frame& piece) {
+                         // Another core wrote it, and each line would otherwise wait for the one before.
+                         for (std::size_t at = 0; path().same_host && at < payload.size(); at += 64)
+                           __builtin_prefetch(payload.data() + at);
                          if (!inflows.on_piece(piece, payload)) fail(errc::malformed);
                        },
                        [&](const offer_frame& offered) {
