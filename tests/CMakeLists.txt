@@ -30,7 +30,7 @@ if(NOT COUCX_SANITIZE)  # Most of an operation is in headers, so it must also be
 endif()
 coucx_test(thread_tests io/threads_test.cpp)
 coucx_test(shortage_tests failure/shortage_test.cpp)
-coucx_test(settings_tests failure/settings_test.cpp)
+
 coucx_test(scale_tests failure/scale_test.cpp)
 
 add_library(verbs_counter SHARED support/verbs_counter.cpp)
@@ -47,6 +47,7 @@ add_dependencies(interop_tests plain_peer)
 
 if(NOT COUCX_SANITIZE)  # A sanitizer has its own malloc, and turns the recycler off.
   coucx_test(allocation_tests core/allocation_test.cpp)
+  coucx_test(settings_tests failure/settings_test.cpp)  # And hundreds of processes would take it minutes.
   add_executable(ucx_malloc_failure ucx_faults/malloc_failure.c)
   target_link_libraries(ucx_malloc_failure PRIVATE coucx::ucx)
   find_package(CUDAToolkit QUIET)

@@ -114,6 +114,7 @@ TEST_P(shortages, of_memory_at_any_allocation_end_nothing_but_the_connection) {
   std::int64_t tried = 0;
   for (has_failed = true; has_failed && !HasFailure(); ++tried) {
     for (const bool lasts : {false, true}) {
+      if (sanitized && lasts == (tried % 2 == 0)) continue;  // It has twice as many allocations, and is slow.
       SCOPED_TRACE("allocation " + std::to_string(tried) + (lasts ? " and all later ones" : ""));
       detail::recycler::free_all();
       has_failed = false;
