@@ -70,11 +70,14 @@ ucs_status_ptr_t close_by_force(ucp_ep_h endpoint, bool may_be_wiring_cards) noe
 
 void discard_stream(ucp_ep_h endpoint) noexcept {
   std::size_t size = 0;
-  for (void* data = ucp_stream_recv_data_nb(endpoint, &size); UCS_PTR_IS_PTR(data); data = ucp_stream_recv_data_nb(endpoint, &size)) ucp_stream_data_release(endpoint, data);
+  for (void* data = ucp_stream_recv_data_nb(endpoint, &size); UCS_PTR_IS_PTR(data);
+       data = ucp_stream_recv_data_nb(endpoint, &size))
+    ucp_stream_data_release(endpoint, data);
 }
 
 void purge_requests(ucp_ep_h endpoint) noexcept {
-  if (!ucx::aborts_on_unfinished_rendezvous() || ucp_ep_purge_lanes == nullptr || ucp_ep_err_pending_purge == nullptr || ucp_ep_reqs_purge == nullptr)
+  if (!ucx::aborts_on_unfinished_rendezvous() || ucp_ep_purge_lanes == nullptr ||
+      ucp_ep_err_pending_purge == nullptr || ucp_ep_reqs_purge == nullptr)
     return;
   ucp_ep_purge_lanes(endpoint, ucp_ep_err_pending_purge, UCS_STATUS_PTR(UCS_ERR_CANCELED));
   ucp_ep_reqs_purge(endpoint, UCS_ERR_CANCELED);

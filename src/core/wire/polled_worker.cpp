@@ -95,7 +95,7 @@ void polled_worker::drain_streams() noexcept {
     return;
   }
   ucp_stream_poll_ep_t ready;
-  
+
   while (ucp_stream_worker_poll(native(), &ready, 1, 0) == 1) {
     peer_link* link = links_.find(ready.ep);
     link != nullptr ? link->drain_stream() : discard_stream(ready.ep);
