@@ -77,6 +77,7 @@ class workloads {
     std::vector<std::uint64_t> words(count);
     std::vector<local_memory> owned;
     std::vector<remote_memory> imported;
+    imported.reserve(words.size());
     for (std::uint64_t& each : words)
       imported.emplace_back(a_, owned.emplace_back(ucx_, bytes_of(each)).descriptor());
     task_group all;

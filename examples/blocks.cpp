@@ -18,6 +18,7 @@ coucx::task<> pull(coucx::event_loop& loop, coucx::context& ucx) {
   /// [pull]
   std::vector<unsigned char> mine(2000 * block);
   std::vector<coucx::read_block> blocks;  // Any range will do, so a view gives indices or strides.
+  blocks.reserve(2000);
   for (std::size_t i = 0; i < 2000; ++i)
     blocks.push_back({std::span(mine).subspan(i * block, block), remote, 2 * i * block});
   co_await reader.get_notify(blocks, pulled);  // Also get(blocks), and put and put_notify with write_block.

@@ -133,6 +133,7 @@ TRANSPORT_TEST(lists, a_bad_block_is_named_and_nothing_moves) {
         {{data, foreign}, errc::invalid_handle},
         {{data, empty}, errc::invalid_handle}}) {
     std::vector<write_block> blocks;
+    blocks.reserve(30'000);
     for (std::size_t i = 0; i < 30'000; ++i) blocks.push_back({data, remote[i % 3], 16 * i});
     blocks[29'998] = bad;
     try {

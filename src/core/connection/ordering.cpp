@@ -27,6 +27,7 @@ task<status> await_turn(flow& senders, std::vector<semaphore::permit>* turns) {
 
 std::vector<flow*> connection::all_flows() {
   std::vector<flow*> all;
+  all.reserve(flows_.size());
   for (flow& each : flows_) all.push_back(&each);
   for (attachment& each : attachments) {
     if (flow* own = each.outgoing()) all.push_back(own);
@@ -37,6 +38,7 @@ std::vector<flow*> connection::all_flows() {
 // It joins every queue at once, so that it waits for no later sender. Given `turns`, it holds those back.
 task<status> connection::await_senders(std::vector<flow*> flows, std::vector<semaphore::permit>* turns) {
   std::vector<task<status>> waits;
+  waits.reserve(flows.size());
   for (flow* each : flows) waits.push_back(await_turn(*each, turns));
   const auto outcomes = co_await as_result(when_all(std::move(waits)));
   if (!outcomes || std::ranges::any_of(*outcomes, &status::failed)) co_return errc::cancelled;

@@ -3,6 +3,7 @@
 #include "coucx/core/detail/memory/piece_cursor.hpp"
 #include "coucx/core/detail/wire/inflow.hpp"
 #include "coucx/core/detail/wire/outflow.hpp"
+#include "coucx/coro/task.hpp"
 
 namespace coucx::detail {
 
