@@ -33,6 +33,14 @@ task<> am_message::fetch(std::span<const mutable_buffer> pieces) {
   }
   const detail::iov_list list(pieces);
   if (list.mixes_memory_types()) detail::raise(errc::invalid_argument, name);
+  if (pieces.size() != 1 && origin->needs_plain_room_for(sender())) {
+    detail::block room(message->size);
+    co_await fetch(mutable_buffer(room.data(), message->size));
+    if (const auto copied = detail::scatter(*origin->context, {room.data(), message->size}, pieces);
+        copied.failed())
+      detail::raise(copied, name);
+    co_return;
+  }
   const mutable_buffer whole = pieces.size() == 1 ? pieces[0] : mutable_buffer();
   const auto submit = [&](ucp_request_param_t& param) {
     if (pieces.size() != 1) list.describe(param);

@@ -39,6 +39,7 @@ class exchange {
       theirs_ = pattern(size, 1 - side_);
       room_.resize(size);
       co_await trade_messages();
+      co_await trade_into_lists();
       co_await trade_on_channels();
       for (const bool allocated : {false, true}) co_await access(allocated);
     }
@@ -62,6 +63,30 @@ class exchange {
     const auto header = std::span(ours_).first(std::min(ours_.size(), peer_.max_am_header()));
     const auto active = co_await when_all(peer_.am_send(1, header, halves), peer_.am_recv(1));
     check(std::get<1>(active).payload(), theirs_, "an active message");
+  }
+
+  task<> receive_tag(std::span<const mutable_buffer> pieces) {
+    if (worker* shared = here_.shared()) {
+      co_await shared->tag_recv(pieces, tag_);
+    } else {
+      co_await peer_.tag_recv(pieces, tag_);
+    }
+  }
+
+  task<> receive_active(std::span<const mutable_buffer> pieces) {
+    auto active = co_await peer_.am_recv_header(1);
+    co_await active.fetch(pieces);
+  }
+
+  task<> trade_into_lists() {
+    const std::array<mutable_buffer, 2> halves{std::span(room_).first(room_.size() / 2),
+                                               std::span(room_).subspan(room_.size() / 2)};
+    std::ranges::fill(room_, std::byte());
+    co_await when_all(receive_tag(halves), peer_.tag_send(ours_, tag_));
+    check(room_, theirs_, "a tag in pieces");
+    std::ranges::fill(room_, std::byte());
+    co_await when_all(receive_active(halves), peer_.am_send(1, {}, ours_));
+    check(room_, theirs_, "an active message in pieces");
   }
 
   task<> trade_on_channels() {

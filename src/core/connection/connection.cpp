@@ -16,6 +16,8 @@ connection::connection(worker_state& parent, bool coucx_peer, std::string peer_n
                        std::uint64_t place)
     : peer_link(parent, coucx_peer), peer_address(std::move(peer)), ordinal(place) {
   label_ = std::move(peer_name);
+  const worker_profile& theirs = peer_address.profile();
+  peer_has_old_protocols_ = theirs.id != 0 && theirs.transport.new_protocols == 0;
   // UCP does not tell which features a peer has.
   if (!coucx_peer)
     silent_label_ = label_ + " (a plain UCP peer ignores what its context lacks the UCP_FEATURE for)";

@@ -45,8 +45,9 @@ void tag_recv_waiter::post() {
   }
   native_tags& natives = query_.worker->native_tags;
   const peer_link* sender = query_.worker->links().sole();
-  const bool suits_ucx =
-      receives && natives.takes_receives() && (sender == nullptr || !sender->paces(capacity));
+  const bool suits_ucx = receives && natives.takes_receives() &&
+                         (sender == nullptr || !sender->paces(capacity)) &&
+                         !(list_ && owner_->needs_plain_room_for(sender));
   if (!suits_ucx && !query_.is_links()) natives.collect();
   if (!inbox.try_serve(*this)) suits_ucx ? post_to_ucx() : inbox.enlist(*this);
   natives.review();

@@ -89,7 +89,8 @@ transport_context context_set::make(context_purpose purpose) const {
   if (!made.needs.polled.empty())
     log(log_level::info,
         made.needs.polled + " has no events, so the loop polls its workers instead of sleeping");
-  refuse_unworkable(settings);
+  refuse_unworkable(settings,
+                    includes(options_.features, feature::rma) && (options_.shared_fate || made.needs.cards));
   made.shares_memory = purpose.kind != context_kind::one_peer || reports_failure_over_shm(settings);
   made.settings = transport_settings_of(settings);
   made.eager_below = eager_limit_of(settings);

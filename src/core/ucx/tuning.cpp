@@ -59,6 +59,8 @@ void tune_shared_memory(config& settings, bool handles_failure) {
   // With this off, UCX keeps endpoints that handle failure away from shared memory. That is right for a
   // worker with many peers, and the only way to make a listener's endpoints do so.
   if (handles_failure) set("ERROR_HANDLING", "y");
+  // A scheme is meant for cards. Shared memory then has neither, and UCX would cancel every long message.
+  if (handles_failure && settings.get("RNDV_SCHEME")) settings.modify("RNDV_SCHEME", "auto");
   // UCX would fall back to private memory for its queues, and then crash.
   set("ALLOC", "md");
   constexpr int fifo_size = 64;
@@ -224,12 +226,13 @@ transport_settings transport_settings_of(const config& settings) {
           number(chosen_for_shm(settings, "SEG_SIZE"), 8256),
           number(chosen_for_tcp(settings, "TX_SEG_SIZE"), 8 << 10),
           number(chosen_for_tcp(settings, "RX_SEG_SIZE"), plain_tcp_segment),
-          is_on(settings.get("UNIFIED_MODE")) ? 1U : 0U};
+          is_on(settings.get("UNIFIED_MODE")) ? 1U : 0U,
+          ucx::has_new_protocols() && is_on(settings.get("PROTO_ENABLE").value_or("y")) ? 1U : 0U};
 }
 
 bool reports_failure_over_shm(const config& tuned) { return is_on(chosen_for_shm(tuned, "ERROR_HANDLING")); }
 
-void refuse_unworkable(const config& tuned) {
+void refuse_unworkable(const config& tuned, bool has_native_rma) {
   const auto refuse = [](const std::string& why) {
     raise(errc::invalid_argument, "making a context (" + why + ')');
   };
@@ -238,6 +241,8 @@ void refuse_unworkable(const config& tuned) {
   if (const auto ids = tuned.get("PROTO_INDIRECT_ID"); ids == "off" || ids == "0" || ids == "n")
     refuse("without UCX_PROTO_INDIRECT_ID, a message that crosses a close crashes UCX");
   const transport_settings sizes = transport_settings_of(tuned);
+  if (has_native_rma && sizes.new_protocols == 0 && !ucx::has_old_rma())
+    refuse("without UCX_PROTO_ENABLE, this version of UCX has no puts or gets");
   if (sizes.tcp_send_segment > sizes.tcp_receive_segment)
     refuse("UCX_TCP_TX_SEG_SIZE is above UCX_TCP_RX_SEG_SIZE");
 }

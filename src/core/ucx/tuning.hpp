@@ -38,6 +38,6 @@ void allow_listening_again(config& settings);
 [[nodiscard]] bool reports_failure_over_shm(const config& tuned);
 
 /// Throws errc::invalid_argument, naming the setting, where UCX would crash or fail without saying why.
-void refuse_unworkable(const config& tuned);
+void refuse_unworkable(const config& tuned, bool has_native_rma);
 
 }  // namespace coucx::detail

@@ -30,6 +30,9 @@ static_assert(UCP_API_MAJOR == 1 && UCP_API_MINOR >= 13, "coucx needs UCX 1.13 o
 /// Whether the protocols that `PROTO_ENABLE` selects are finished. Before, they crash.
 [[nodiscard]] inline bool has_new_protocols() noexcept { return version() >= 116; }
 
+/// Whether the old protocols can still put and get.
+[[nodiscard]] inline bool has_old_rma() noexcept { return version() < 122; }
+
 /// Whether a build with assertions aborts if an endpoint is closed while its set-up message is still queued.
 [[nodiscard]] inline bool aborts_on_queued_wire_up() noexcept { return version() < 114; }
 

@@ -15,12 +15,19 @@ tag_fetch::tag_fetch(queued_tag& message, requester& from, std::span<const mutab
 void tag_fetch::start(queued_tag& message, requester& from, std::span<const mutable_buffer> pieces) {
   const ref kept(&message);
   const ref<inbound> announced = message.message;
-  auto* made = message.fetch = new tag_fetch(message, from, pieces);
+  const bool is_plain = from.needs_plain_room_for(message.sender);
+  auto* made = message.fetch = new tag_fetch(message, from, is_plain ? pieces.first(0) : pieces);
   ucp_request_param_t param;
   made->prepare(param);
-  param.op_attr_mask |= UCP_OP_ATTR_FIELD_DATATYPE;
-  param.datatype = datatype();
-  void* returned = announced->receive_into(made, 1, param);
+  void* returned = nullptr;
+  if (is_plain) {
+    made->use_memory(param, made->storage_.bytes());
+    returned = announced->receive_into(made->storage_.data(), message.size, param);
+  } else {
+    param.op_attr_mask |= UCP_OP_ATTR_FIELD_DATATYPE;
+    param.datatype = datatype();
+    returned = announced->receive_into(made, 1, param);
+  }
   if (message.fetch != nullptr) made->track(from, returned);  // Otherwise UCX has called back already.
   if (message.fetch != nullptr && !from.polled()) made->abandon(from.state());
 }

@@ -189,9 +189,10 @@ bool tag_inbox::deliver(posted_receive& receiver, queued_tag& message) noexcept 
 
 // With one peer, UCX has faster ways for plain buffers. A card fills a single one without the sender's help.
 bool tag_inbox::needs_tag_fetch(const posted_receive& receiver, const queued_tag& message) const noexcept {
+  if (receiver.pieces.size() != 1 && worker_.needs_plain_room_for(message.sender)) return true;
   if (worker_.one_peer() || worker_.context->options.shared_fate) return false;
   const bool has_card = is_native(message) ? worker_.is_all_one_sided() : message.sender->path().one_sided;
-  return !(has_card && receiver.pieces.size() == 1) && cpu_may_touch(receiver.pieces.front());
+  return (!has_card || receiver.pieces.size() != 1) && cpu_may_touch(receiver.pieces.front());
 }
 
 bool tag_inbox::fetch_for(posted_receive& receiver, queued_tag& message) noexcept {
@@ -216,6 +217,8 @@ bool tag_inbox::fetch_for(posted_receive& receiver, queued_tag& message) noexcep
     await_fetch(receiver, message);
     return true;
   }
+  // It has come at once, but into memory of its own.
+  if (message.message && message.message->now == inbound::stage::complete) return deliver(receiver, message);
   // A receive that is meant for anyone passes over the message of a sender who had gone before it matched.
   if (message.failure == errc::peer_lost && worker_.role == worker_role::many_peers) return false;
   end_with(receiver, message.failure);

@@ -46,7 +46,7 @@ struct transport_settings {
   std::uint32_t tcp_send_segment = 0;
   std::uint32_t tcp_receive_segment = 0;
   std::uint32_t unified_mode = 0;
-  std::uint32_t unused = 0;
+  std::uint32_t new_protocols = 0;  // This one may differ; see requester::needs_plain_room_for().
 };
 
 }  // namespace coucx::detail

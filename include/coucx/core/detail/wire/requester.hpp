@@ -79,6 +79,13 @@ class requester : public counted {
       describe_special(param, bytes);
   }
 
+  /// Whether a rendezvous may be received only into a single plain buffer. For anything else, UCX's old
+  /// protocols answer with a size of zero, on which a sender that has the new ones crashes or hangs.
+  /// `sender` is null if it is unknown.
+  [[nodiscard]] bool needs_plain_room_for(const requester* sender) const noexcept {
+    return ucp->settings.new_protocols == 0 && (sender == nullptr || !sender->peer_has_old_protocols_);
+  }
+
   reactor* const loop;
   context_state* const context;
   const transport_context* const ucp;  // The one among the context's that the worker comes from.
@@ -94,6 +101,7 @@ class requester : public counted {
 
   status state_;
   bool inbox_readable_ = false;
+  bool peer_has_old_protocols_ = false;
   source* poller_ = nullptr;
   std::string label_;
   std::string silent_label_;
