@@ -196,7 +196,7 @@ void connection::close_in_order() noexcept {
   // UCX keeps such an endpoint until its worker goes anyway, and closing it flushes; see flush_native().
   const bool needs_no_close = speaks_coucx && !peer_address.empty();
   if (is_stopping && (needs_no_close || !(transfers.empty() && worker->transfers.empty()))) {
-    worker->drain();  // Copies that it has begun must not outlive their requests.
+    worker->drain(polls_for_queued_copies);  // They must not outlive their requests.
     purge_requests(native_);
   } else if (needs_no_close) {
     or_fail([this] { parent().left_open.push_back(native_); });

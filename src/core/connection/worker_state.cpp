@@ -60,7 +60,7 @@ void worker_state::halt(status why) noexcept {
   links().for_each([why](peer_link& link) { link.fail(why); });
   while (peer_link* link = links().any()) ref(link)->abort();
   // CMA copies during progress, and UCX aborts if a worker goes while any is queued.
-  if (context->options.shared_fate && is_ours) drain();
+  if (context->options.shared_fate && is_ours) drain(polls_for_queued_copies);
   // Peers may have closed long ago, and been told that their tags are here.
   if (!one_peer() && is_ours && why == errc::aborted) {
     native_tags.salvage();

@@ -6,6 +6,10 @@
 
 namespace coucx::detail {
 
+/// CMA copies 512 KiB in each poll, and cannot be stopped. This is enough for 32 GiB, however slow the host
+/// is.
+inline constexpr std::size_t polls_for_queued_copies = 1 << 16;
+
 /// The first cache line of `endpoint`, which has the addresses of its lanes. UCX has no call that gives them.
 [[nodiscard]] std::array<void*, 8> head_of(ucp_ep_h endpoint) noexcept;
 
