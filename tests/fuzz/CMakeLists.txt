@@ -20,3 +20,7 @@ foreach(target frames handshakes)
   add_test(NAME fuzz.${target} COMMAND fuzz_${target} -seed=1 -max_total_time=15 -max_len=300 -len_control=0 -timeout=30 -detect_leaks=0)
   set_tests_properties(fuzz.${target} PROPERTIES ENVIRONMENT ASAN_OPTIONS=detect_leaks=0)
 endforeach()
+
+# Each source is linted once.
+set_target_properties(fuzz_worker_address fuzz_descriptor fuzz_control_message fuzz_batch fuzz_handshakes
+                      PROPERTIES EXPORT_COMPILE_COMMANDS OFF)
