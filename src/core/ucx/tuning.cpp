@@ -103,11 +103,10 @@ void tune_forking(config& settings) {
     settings.modify("IB_FORK_INIT", "n");
 }
 
-void tune_tcp(config& settings, const context_purpose& purpose, bool shared_fate = false) {
+void tune_tcp(config& settings, const context_purpose& purpose) {
   const bool alone = purpose.kind == context_kind::tcp;
   const auto set = [&](const std::string& option, const std::string& value) {
     // Without the prefix an option reaches every transport, which is the only way to set some on UCX 1.13.
-
     const bool bare = alone && !ucx::accepts_transport_prefix();
     if (is_ours_to_set(settings, {"TCP_"}, option)) settings.modify(bare ? option : "TCP_" + option, value);
   };
@@ -116,8 +115,8 @@ void tune_tcp(config& settings, const context_purpose& purpose, bool shared_fate
   // Handling one socket can make a send fail on another. If that has an event in the same batch, UCX aborts.
   set("MAX_POLL", "1");
   // A put goes on writing to memory after its endpoint has been closed, and versions disagree about it.
-  // Without failure handling UCX would use it too, and abort if a peer closed in the middle of one.
-  if (alone || shared_fate) set("PUT_ENABLE", "n");
+  // UCX also aborts if a peer closes in the middle of one.
+  set("PUT_ENABLE", "n");
   // UCX skips bridges, in case one is a container's. This is the interface that the peer came through.
   if (!purpose.interface.empty()) set("BRIDGE_ENABLE", "y");
 
@@ -191,7 +190,7 @@ void apply_shared_fate_defaults(config& settings) {
   // Without failure handling, UCX names endpoints by their addresses, and follows one even in a message
   // that arrives after we have closed it.
   if (!settings.get("PROTO_INDIRECT_ID")) settings.modify("PROTO_INDIRECT_ID", "on");
-  tune_tcp(settings, {}, true);
+  tune_tcp(settings, {});
 }
 
 void allow_listening_again(config& settings) {
