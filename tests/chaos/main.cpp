@@ -6,6 +6,7 @@
 //   chaos --kills 10000 --seed 1
 
 #include <CLI/CLI.hpp>
+#include <atomic>
 #include <iostream>
 
 #include "process.hpp"
@@ -16,6 +17,13 @@
 // we leaked would still be reported, since libucp allocates those.
 // NOLINTNEXTLINE(bugprone-reserved-identifier, readability-identifier-naming)
 extern "C" const char* __lsan_default_suppressions() { return "leak:libuct.so\n"; }
+
+// A quitter exits while its threads are inside UCX, so what they hold at that instant can look lost.
+namespace {
+std::atomic<bool> exits_while_running = false;
+}  // namespace
+// NOLINTNEXTLINE(bugprone-reserved-identifier, readability-identifier-naming)
+extern "C" int __lsan_is_turned_off() { return exits_while_running ? 1 : 0; }
 
 int main(int argc, char** argv) try {
   ::setenv("UCX_NET_DEVICES", "lo", 0);
@@ -46,7 +54,8 @@ int main(int argc, char** argv) try {
   for (const char* name : {"UCX_RX_QUEUE_LEN", "UCX_RX_BUFS_GROW", "UCX_TX_BUFS_GROW"}) {
     if (victim.over_network && !victim.run.rdma_ports.empty()) ::setenv(name, "128", 0);
   }
-  if (victim.plays == chaos::part::quitter) chaos::be_quitter(victim);
+  exits_while_running = victim.plays == chaos::part::quitter;
+  if (exits_while_running) chaos::be_quitter(victim);
   loop.run(chaos::be_victim(loop, victim));
   return 0;
 } catch (const chaos::wrong_bytes& failure) {
