@@ -101,8 +101,8 @@ void tag_recv_waiter::cancel_unmatched() noexcept {
   if (unposting_) ucp_request_cancel(query_.worker->native(), native_);
 }
 
-[[gnu::flatten, gnu::noinline]] void tag_recv_waiter::on_received(
-    void* native, ucs_status_t code, const ucp_tag_recv_info_t& received) noexcept {
+[[gnu::noinline]] void tag_recv_waiter::on_received(void* native, ucs_status_t code,
+                                                    const ucp_tag_recv_info_t& received) noexcept {
   if (code == UCS_ERR_CANCELED && unposting_) [[unlikely]] {
     abandon(errc::cancelled);
     return;

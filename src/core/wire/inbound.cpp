@@ -51,7 +51,7 @@ class inbound::puller final : public pull, public recycled {
   if (now != stage::complete && worker_pin) worker_pin->touch();  // The sender is being told.
 }
 
-[[gnu::flatten]] void inbound::destroy() noexcept {
+void inbound::destroy() noexcept {
   if (descriptor_ != nullptr) release_descriptor();
   const std::size_t extra = std::size_t{copied_size_} + header_size_;
   this->~inbound();

@@ -76,12 +76,12 @@ class [[nodiscard]] basic_op : public awaitable<Derived> {
  private:
   Derived& self() noexcept { return static_cast<Derived&>(*this); }
 
-  [[gnu::noinline, gnu::flatten]] bool start_waiter(std::coroutine_handle<> caller, cancel_scope& scope) {
+  [[gnu::noinline]] bool start_waiter(std::coroutine_handle<> caller, cancel_scope& scope) {
     new (&waiter_) Waiter(self().make_waiter());
     has_waiter_ = true;
     return waiter::start(waiter_, caller, scope);
   }
-  [[gnu::noinline, gnu::flatten]] void destroy_waiter() noexcept { std::destroy_at(&waiter_); }
+  [[gnu::noinline]] void destroy_waiter() noexcept { std::destroy_at(&waiter_); }
 
   bool has_waiter_ = false;
   union {

@@ -152,7 +152,7 @@ class typed_method final : public rpc_method {
  public:
   explicit typed_method(Handler handler) : handler_(std::move(handler)) {}
 
-  [[gnu::flatten]] void start(rpc_session& session, std::uint64_t call, message&& request) noexcept override {
+  void start(rpc_session& session, std::uint64_t call, message&& request) noexcept override {
     using running = typed_call<Request, Handler>;
 
     try {
