@@ -1,5 +1,10 @@
-cmake_minimum_required(VERSION 3.21)
-project(coucx VERSION 0.1.0 DESCRIPTION "C++20 coroutines over UCX" LANGUAGES CXX)
+cmake_minimum_required(VERSION 4.4)
+project(coucx VERSION 0.1.0 DESCRIPTION "C++23 coroutines over UCX" LANGUAGES CXX)
+
+if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU" AND CMAKE_CXX_COMPILER_VERSION VERSION_LESS 16
+   OR CMAKE_CXX_COMPILER_ID STREQUAL "Clang" AND CMAKE_CXX_COMPILER_VERSION VERSION_LESS 22)
+  message(FATAL_ERROR "coucx needs GCC 16 or clang 22, but ${CMAKE_CXX_COMPILER} is ${CMAKE_CXX_COMPILER_VERSION}.")
+endif()
 
 option(COUCX_BUILD_EXAMPLES "Build helloworld, perftest and the other examples" ${PROJECT_IS_TOP_LEVEL})
 option(COUCX_BUILD_TESTS "Build the tests" OFF)
@@ -22,7 +27,7 @@ if(PKG_CONFIG_FOUND)
 endif()
 
 # These apply to this directory and below, never to a project that includes it.
-set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD 23)
 set(CMAKE_CXX_EXTENSIONS OFF)
 set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
 set(CMAKE_POSITION_INDEPENDENT_CODE ON)
@@ -42,7 +47,7 @@ function(coucx_add_library name)
   file(GLOB_RECURSE core CONFIGURE_DEPENDS "${PROJECT_SOURCE_DIR}/src/core/*.cpp")
   file(GLOB other CONFIGURE_DEPENDS ${other_patterns})
   add_library(${name} STATIC ${core} ${other})
-  target_compile_features(${name} PUBLIC cxx_std_20)
+  target_compile_features(${name} PUBLIC cxx_std_23)
   target_include_directories(${name} PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>
                                             $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
   target_include_directories(${name} PRIVATE "${PROJECT_SOURCE_DIR}/src")

@@ -1,5 +1,5 @@
 # A user's project. With COUCX_GIT it fetches coucx; otherwise it finds an installed one.
-cmake_minimum_required(VERSION 3.21)
+cmake_minimum_required(VERSION 4.4)
 project(consumer LANGUAGES CXX)
 
 if(COUCX_GIT)
