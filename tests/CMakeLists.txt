@@ -2,6 +2,7 @@ enable_language(C)
 find_package(GTest REQUIRED)
 include(GoogleTest)
 include_directories("${PROJECT_SOURCE_DIR}/src")
+set(CMAKE_POSITION_INDEPENDENT_CODE OFF)  # Libraries and programs can then share a precompiled header.
 
 add_library(test_process STATIC support/process.cpp)
 target_include_directories(test_process PUBLIC support)
@@ -11,10 +12,12 @@ add_library(test_harness STATIC support/harness.cpp support/site.cpp support/exc
 target_link_libraries(test_harness PUBLIC test_process GTest::gtest)
 # The tests check behaviour, not speed, and compile several times faster like this.
 target_compile_options(test_harness PUBLIC -O0 -Wno-dangling-else)
+target_precompile_headers(test_harness PRIVATE <gtest/gtest.h> <coucx/coucx.hpp> <format> <fstream> <random> <ranges> <thread>)
 
 function(coucx_test name)
   add_executable(${name} ${ARGN})
   target_link_libraries(${name} PRIVATE test_harness)
+  target_precompile_headers(${name} REUSE_FROM test_harness)
   gtest_discover_tests(${name} DISCOVERY_MODE PRE_TEST NO_PRETTY_VALUES PROPERTIES TIMEOUT 300)
 endfunction()
 
@@ -26,7 +29,8 @@ coucx_test(unit_tests
 coucx_test(await_tests await/ways_test.cpp await/operations.cpp)
 target_link_libraries(await_tests PRIVATE PkgConfig::LIBUV)
 if(NOT COUCX_SANITIZE)  # Most of an operation is in headers, so it must also be tested as users compile it.
-  set_source_files_properties(await/ways_test.cpp await/operations.cpp PROPERTIES COMPILE_OPTIONS -O2)
+  set_source_files_properties(await/ways_test.cpp await/operations.cpp PROPERTIES COMPILE_OPTIONS -O2
+                              SKIP_PRECOMPILE_HEADERS ON)
 endif()
 coucx_test(thread_tests io/threads_test.cpp)
 coucx_test(shortage_tests failure/shortage_test.cpp)
@@ -37,6 +41,7 @@ add_library(verbs_counter SHARED support/verbs_counter.cpp)
 target_link_libraries(verbs_counter PRIVATE ${CMAKE_DL_LIBS})
 add_executable(rdma_tests rdma/memory_test.cpp rdma/failure_test.cpp)  # See scripts/test-rdma.
 target_link_libraries(rdma_tests PRIVATE test_harness verbs_counter)
+target_precompile_headers(rdma_tests REUSE_FROM test_harness)
 
 add_executable(plain_peer interop/plain_peer.c)
 target_link_libraries(plain_peer PRIVATE coucx::ucx)
