@@ -3,6 +3,7 @@
 
 #include <barrier>
 #include <list>
+#include <semaphore>
 #include <thread>
 
 #include "harness.hpp"
@@ -223,6 +224,48 @@ TEST_P(two_peers, lose_nothing_silently_on_any_kind_of_worker) {
     }
     EXPECT_GT(promises, 0U) << static_cast<int>(how);
   }
+}
+
+// The reader is held up inside the poll that brings both the data and the close, until the sender has gone.
+TEST(a_listeners_peer, keeps_its_stream_data_if_it_goes_within_the_same_poll) {
+  constexpr unsigned delaying_id = 1;
+  std::binary_semaphore all_sent(0);
+  event_loop loop;
+  site here(loop, config_for("tcp"), way::listener);
+  const std::uint16_t port = here.listen();
+  std::barrier connected(2);
+  const std::jthread sender([&] {
+    event_loop own;
+    site there(own, config_for("tcp"), way::listener);
+    auto peer = own.run(there.dial(port));
+    own.run(peer.am_recv(0));
+    connected.arrive_and_wait();
+    own.run(peer.stream_send("last words"sv));
+    const auto follow_the_close = [&]() -> task<> {
+      co_await sleep_for(20ms);
+      const ucp_request_param_t param{};
+      EXPECT_EQ(ucp_am_send_nbx(peer.native_handle(), delaying_id, nullptr, 0, nullptr, 0, &param), nullptr);
+      all_sent.release();
+    };
+    own.run(when_all(peer.close(), follow_the_close()));
+  });
+  auto peer = loop.run(here.accept());
+  ucp_am_handler_param_t handler{};
+  handler.field_mask = UCP_AM_HANDLER_PARAM_FIELD_ID | UCP_AM_HANDLER_PARAM_FIELD_CB;
+  handler.id = delaying_id;
+  handler.cb = [](auto...) {
+    std::this_thread::sleep_for(200ms);
+    return UCS_OK;
+  };
+  ASSERT_EQ(ucp_worker_set_am_recv_handler(here.shared()->native_handle(), &handler), UCS_OK);
+  loop.run(peer.am_send(0, {}, {}));
+  loop.run(peer.flush());
+  connected.arrive_and_wait();
+  all_sent.acquire();
+  EXPECT_EQ(loop.run(peer.closed()), errc::closed);
+  std::array<char, 10> text{};
+  EXPECT_EQ(loop.run(error_of(peer.stream_recv_exactly(text))), std::error_code());
+  EXPECT_EQ(as_text(text), "last words");
 }
 
 }  // namespace

@@ -76,6 +76,8 @@ void connection::end(status why, bool readable) noexcept {
 void connection::on_peer_closed() noexcept {
   peer_has_closed_ = true;
   if (!monitor_ || !monitor_->can_confirm()) {
+    // Once confirmed, the peer goes. UCX may see that within this poll, and then drops unread stream data.
+    if (supports(feature::stream)) drain_stream();
     std::unique_ptr<owned_send> carrier;
     if (!or_fail([&] { carrier = std::make_unique<close_confirmation>(*this); })) return;
     static constexpr closed_frame frame;
