@@ -11,13 +11,20 @@
 #include "core/ucx/version.hpp"
 
 namespace coucx::detail {
+namespace {
+
+/// False if that is unknown.
+bool has_old_protocols(const address& peer) noexcept {
+  return peer.profile().id != 0 && peer.profile().transport.new_protocols == 0;
+}
+
+}  // namespace
 
 connection::connection(worker_state& parent, bool coucx_peer, std::string peer_name, address peer,
                        std::uint64_t place)
     : peer_link(parent, coucx_peer), peer_address(std::move(peer)), ordinal(place) {
   label_ = std::move(peer_name);
-  const worker_profile& theirs = peer_address.profile();
-  peer_has_old_protocols_ = theirs.id != 0 && theirs.transport.new_protocols == 0;
+  peer_has_old_protocols_ = has_old_protocols(peer_address);
   // UCP does not tell which features a peer has.
   if (!coucx_peer)
     silent_label_ = label_ + " (a plain UCP peer ignores what its context lacks the UCP_FEATURE for)";
@@ -82,7 +89,9 @@ void connection::greet() noexcept {
 
 // UCX's listener has no handshake of ours, so this is the first that we hear of the peer's settings.
 void connection::check_listeners_peer(const_buffer its_address) try {
-  check_compatible(parent().profile(), address::parse(its_address), false);
+  const address theirs = address::parse(its_address);
+  check_compatible(parent().profile(), theirs, false);
+  peer_has_old_protocols_ = has_old_protocols(theirs);
 } catch (const error& failure) {
   label_.append(": ").append(failure.context());
   fail(errc::incompatible);
