@@ -27,13 +27,15 @@ def count(build, port, program, test, size, iterations):
     options = ["-t", test, "-s", size, "-n", iterations, "--memory", "heap", "--progress", "spin"]
     blocks = BLOCKS if "_list_" in test else 1
     options += ["--blocks", blocks]
+    counters = "LD_PRELOAD=" + ":".join(map(str, build.glob("benchmarks/libbench_*_counter.so")))
+    events = ["raw_syscalls:sys_enter", *(f"syscalls:sys_enter_{name}" for name in POLLS)]
     with tempfile.NamedTemporaryFile("r") as calls:
-        trace = ["strace", "-f", "-c", "-U", "name,calls", "--seccomp-bpf", "-e", "trace=!" + ",".join(POLLS),
-                 "-o", calls.name, "-E", "LD_PRELOAD=" + ":".join(map(str, build.glob("benchmarks/libbench_*_counter.so")))]
+        trace = ["perf", "stat", "-x", ",", "-e", ",".join(events), "-o", calls.name, "env", counters]
         done = subprocess.run([str(word) for word in [*trace, *program, *options]], env=os.environ | settings,
                               capture_output=True, text=True, timeout=120)
         assert done.returncode == 0, done.stderr
-        total = int(next(line for line in calls if line.startswith("total")).split()[1])
+        everything, *polls = (int(line.split(",")[0]) for line in calls if "sys_enter" in line)
+    total = everything - sum(polls)
     verbs = [line.split()[1:] for line in done.stderr.splitlines() if line.startswith("verbs ")]
     assert len(verbs) == 2, done.stderr
     copied = sum(int(line.split()[1]) for line in done.stderr.splitlines() if line.startswith("copied "))
