@@ -68,8 +68,9 @@ class channel {
   }
 
   /// Hands a peer on this host `data` itself, which it reads in place. The buffer returns to its pool when
-  /// the peer drops the message, or the connection ends. So unlike with send(), a peer that keeps messages
-  /// can exhaust the pool. For any other peer, and for device memory, this is send().
+  /// the peer drops the message. So unlike with send(), a peer that keeps messages can exhaust the pool. If
+  /// the connection ends first, the pool replaces the buffer. For any other peer, and for device memory, this
+  /// is send().
   [[nodiscard]] auto lend(pooled_buffer&& data) noexcept {
     return detail::channel_lend_op(state_.get(), std::move(data));
   }
