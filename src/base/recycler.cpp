@@ -23,7 +23,6 @@ void* new_block(std::size_t size, std::size_t index) {
   return ::operator new(size);
 }
 
-// With ?: here, clang 19 makes both calls.
 void free_block(void* block, std::size_t index) noexcept {
   if (index >= first_large_class) {
     ::operator delete(block, large_alignment);

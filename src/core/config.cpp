@@ -113,7 +113,7 @@ std::string config::to_string() const {
       [this](FILE* stream) { ucp_config_print(native_.get(), stream, "", UCS_CONFIG_PRINT_CONFIG); });
   for (const auto& [name, value] : modified_) {
     const std::string start = "UCX_" + name + '=';
-    if (text.find(start) == std::string::npos) text.append(start).append(value) += '\n';
+    if (!text.contains(start)) text.append(start).append(value) += '\n';
   }
   return text;
 }
@@ -126,7 +126,7 @@ config config::copy() const {
   const std::string fresh = '\n' + made.to_string();
   for (std::string line; std::getline(lines, line);) {
     const auto equals = line.find('=');
-    if (equals != std::string::npos && fresh.find('\n' + line + '\n') == std::string::npos)
+    if (equals != std::string::npos && !fresh.contains('\n' + line + '\n'))
       made.modify(line.substr(0, equals), line.substr(equals + 1));
   }
   return made;

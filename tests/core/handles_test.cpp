@@ -12,7 +12,7 @@ using handles = transport_test;
 using pools = loop_test;
 
 bool names(const std::pair<std::error_code, std::string>& failure, std::string_view text) {
-  return failure.first && failure.second.find(text) != std::string::npos;
+  return failure.first && failure.second.contains(text);
 }
 
 TEST(settings, an_option_applies_or_fails_by_name) {

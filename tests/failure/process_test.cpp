@@ -265,7 +265,7 @@ task<std::size_t> count_inherited() {
   co_await eventually([&] {
     std::string line;
     std::getline(std::ifstream(about / "stat"), line);
-    return line.find("(sleep) S") != std::string::npos;
+    return line.contains("(sleep) S");
   });
   co_return std::distance(std::filesystem::directory_iterator(about / "fd"), {});
 }

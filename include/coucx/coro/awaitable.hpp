@@ -38,7 +38,7 @@ inline constinit thread_local cancel_scope foreign_scope;
 /// Makes `co_await` call `Derived::start(continuation, scope)`, which returns whether it suspended.
 ///
 /// Nothing happens before `start`, and until then an operation may be moved. A `bool` await_suspend
-/// keeps the stack flat when operations complete inline; symmetric transfer does not on g++ 12.
+/// keeps the stack flat when operations complete inline; symmetric transfer does not on g++ at -O0.
 template <class Derived>
 class awaitable {
  public:

@@ -11,7 +11,7 @@ ucs_status_ptr_t submit_atomic(const remote_region& target, const access_request
                                ucp_request_param_t& param) noexcept {
   static constexpr std::array codes{UCP_ATOMIC_OP_ADD, UCP_ATOMIC_OP_AND,  UCP_ATOMIC_OP_OR,
                                     UCP_ATOMIC_OP_XOR, UCP_ATOMIC_OP_SWAP, UCP_ATOMIC_OP_CSWAP};
-  const ucp_atomic_op_t code = codes.at(static_cast<std::size_t>(what.operation));
+  const ucp_atomic_op_t code = codes.at(std::to_underlying(what.operation));
   // For compare-and-swap, UCX takes the comparand as the operand and the new value in the reply.
   const std::uint64_t& operand = code == UCP_ATOMIC_OP_CSWAP ? what.comparand : what.operand;
   reply = what.operand;

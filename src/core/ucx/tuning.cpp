@@ -215,7 +215,7 @@ std::size_t eager_limit_of(const config& tuned) {
   // "inf" and "auto" give huge values. So does anything that differs between peers on one host and others.
   std::size_t threshold = SIZE_MAX;
   const std::string text = tuned.get("RNDV_THRESH").value_or("auto");
-  if (text.find(':') == std::string::npos) ucs_config_sscanf_memunits(text.c_str(), &threshold, nullptr);
+  if (!text.contains(':')) ucs_config_sscanf_memunits(text.c_str(), &threshold, nullptr);
   return std::max(threshold, rendezvous_threshold);
 }
 

@@ -22,7 +22,7 @@ void offer::on_pull(peer_link& link, const pull_frame& frame) noexcept {
   if (wanted != nullptr) wanted->stop(errc::cancelled);
   if (frame.flow == 0) return;
   if (wanted != nullptr) {
-    wanted->start(link.outflows, frame.flow, wanted->size_, wanted->size_ > paced_above);
+    wanted->start(link.outflows, frame.flow, wanted->size_, true);
   } else {
     link.post_control(piece_frame{.fault = static_cast<std::uint8_t>(errc::cancelled), .flow = frame.flow});
   }

@@ -3,6 +3,7 @@
 #include <memory>
 #include <new>
 #include <tuple>
+#include <utility>
 
 #include "coucx/coro/detail/waiter.hpp"
 
@@ -96,7 +97,7 @@ class waiting_op final : public basic_op<waiting_op<Waiter, Args...>, Waiter> {
   explicit waiting_op(Args... args) noexcept : args_(args...) {}
 
   static bool attempt() noexcept { return false; }
-  static waiter_value<Waiter> value() noexcept { __builtin_unreachable(); }
+  static waiter_value<Waiter> value() noexcept { std::unreachable(); }
   [[nodiscard]] static std::ptrdiff_t weight() noexcept { return 0; }
   Waiter make_waiter() const { return std::make_from_tuple<Waiter>(args_); }
 

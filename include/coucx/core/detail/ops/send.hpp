@@ -24,7 +24,7 @@ struct envelope {
 
 [[nodiscard]] constexpr std::string_view name_of(send_kind kind) noexcept {
   constexpr std::array<std::string_view, 4> names{"tag_send", "tag_send_sync", "stream_send", "am_send"};
-  return names[static_cast<std::size_t>(kind)];
+  return names[std::to_underlying(kind)];
 }
 
 [[nodiscard, gnu::always_inline]] inline std::int64_t cost_of(send_kind kind, const peer_link& endpoint,

@@ -38,7 +38,7 @@ class sending_link : public am_origin {
   [[nodiscard]] std::size_t max_am_header() const noexcept {
     return speaks_coucx ? max_user_header : worker->max_am_header();
   }
-  [[nodiscard]] flow& outgoing(family which) noexcept { return flows_[static_cast<std::size_t>(which)]; }
+  [[nodiscard]] flow& outgoing(family which) noexcept { return flows_[std::to_underlying(which)]; }
 
   [[nodiscard]] std::int64_t cost_to_send(std::size_t size, std::size_t header = 0) const noexcept {
     return message_cost(size, header, ucp->eager_below);
