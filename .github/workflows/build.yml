@@ -25,4 +25,18 @@ jobs:
         with:
           micromamba-binary-path: /usr/local/bin/micromamba
           init-shell: none
+      - name: Put GCC 16 and CMake 4.4 in front of Debian's, keeping its C library
+        run: |
+          apt-get install -y -qq libc6-dev binutils
+          micromamba create --yes --prefix /opt/toolchain --channel conda-forge gcc=16 gxx=16 cmake=4.4
+          for name in cc c++ gcc g++; do
+            printf '#!/bin/sh\nexec /opt/toolchain/bin/%s --sysroot=/ "$@"\n' "$name" >"/usr/local/bin/$name"
+            chmod +x "/usr/local/bin/$name"
+          done
+          ln -s /opt/toolchain/bin/{cmake,ctest,cpack} /usr/local/bin
+          mkdir -p /opt/runtime /usr/lib/llvm-22/bin
+          ln -s /opt/toolchain/lib/lib{stdc++,gcc_s,asan,ubsan}.so* /opt/runtime
+          echo /opt/runtime >/etc/ld.so.conf.d/00-gcc.conf && ldconfig
+          echo "--gcc-install-dir=$(echo /opt/toolchain/lib/gcc/*/16*)" >/usr/lib/llvm-22/bin/x86_64-pc-linux-gnu.cfg
+        shell: bash
       - run: bash .ci/run ${{ matrix.stages }}
