@@ -30,7 +30,6 @@ endif()
 set(CMAKE_CXX_STANDARD 23)
 set(CMAKE_CXX_EXTENSIONS OFF)
 set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
-set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}")
 add_compile_options(-Wall -Wextra -Wconversion -Wno-sign-conversion $<$<BOOL:${COUCX_WERROR}>:-Werror>)
 # Older versions of Asio look for coroutines only in the places where older versions of clang had them.
@@ -55,7 +54,7 @@ function(coucx_add_library name)
 
   # Two translation units: the path from UCX's callback to a coroutine crosses several files and gains from
   # inlining, and the build is several times quicker. g++ then takes the sources for headers, and warns.
-  set_target_properties(${name} PROPERTIES UNITY_BUILD ON UNITY_BUILD_MODE GROUP)
+  set_target_properties(${name} PROPERTIES UNITY_BUILD ON UNITY_BUILD_MODE GROUP POSITION_INDEPENDENT_CODE ON)
   set_source_files_properties(${core} PROPERTIES UNITY_GROUP core)
   set_source_files_properties(${other} PROPERTIES UNITY_GROUP other)
   target_compile_options(${name} PRIVATE $<$<CXX_COMPILER_ID:GNU>:-Wno-subobject-linkage>)
@@ -70,7 +69,7 @@ add_library(coucx::coucx ALIAS coucx)
 if(COUCX_PMIX_FOUND)
   add_library(coucx_pmix STATIC src/interop/pmix.cpp)
   add_library(coucx::pmix ALIAS coucx_pmix)
-  set_target_properties(coucx_pmix PROPERTIES EXPORT_NAME pmix)
+  set_target_properties(coucx_pmix PROPERTIES EXPORT_NAME pmix POSITION_INDEPENDENT_CODE ON)
   target_link_libraries(coucx_pmix PUBLIC coucx PRIVATE PkgConfig::COUCX_PMIX)
 endif()
 

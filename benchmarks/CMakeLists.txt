@@ -6,6 +6,9 @@ target_link_libraries(harness PRIVATE CLI11::CLI11 PUBLIC nlohmann_json::nlohman
 function(coucx_benchmark name)
   add_executable(bench_${name} ${name}.cpp)
   target_link_libraries(bench_${name} PRIVATE harness ${ARGN})
+  if(coucx::coucx IN_LIST ARGN)
+    target_precompile_headers(bench_${name} REUSE_FROM shared_headers)
+  endif()
 endfunction()
 
 pkg_check_modules(ZEROMQ REQUIRED IMPORTED_TARGET libzmq)

@@ -5,9 +5,17 @@ if(NOT CLI11_FOUND OR NOT nlohmann_json_FOUND)
                       "To build only the library, pass -DCOUCX_BUILD_EXAMPLES=OFF.")
 endif()
 
+# Parsing headers takes most of a small program's build, so all share the precompiled one of this library.
+file(CONFIGURE OUTPUT empty.cpp CONTENT "")
+add_library(shared_headers OBJECT "${CMAKE_CURRENT_BINARY_DIR}/empty.cpp")
+target_link_libraries(shared_headers PRIVATE coucx::coucx)
+target_precompile_headers(shared_headers PRIVATE <coucx/coucx.hpp>)
+set_target_properties(shared_headers PROPERTIES EXPORT_COMPILE_COMMANDS OFF)
+
 function(coucx_example name)
   add_executable(${name} ${ARGN})
   target_link_libraries(${name} PRIVATE coucx::coucx)
+  target_precompile_headers(${name} REUSE_FROM shared_headers)
 endfunction()
 
 coucx_example(helloworld helloworld.cpp)

@@ -2,7 +2,6 @@ enable_language(C)
 find_package(GTest REQUIRED)
 include(GoogleTest)
 include_directories("${PROJECT_SOURCE_DIR}/src")
-set(CMAKE_POSITION_INDEPENDENT_CODE OFF)  # Libraries and programs can then share a precompiled header.
 
 add_library(test_process STATIC support/process.cpp)
 target_include_directories(test_process PUBLIC support)
@@ -63,7 +62,7 @@ if(NOT COUCX_SANITIZE)  # A sanitizer has its own malloc, and turns the recycler
 endif()
 
 find_package(CLI11 CONFIG REQUIRED)
-add_executable(chaos chaos/main.cpp chaos/survivor.cpp chaos/traffic.cpp chaos/victim.cpp)
+coucx_example(chaos chaos/main.cpp chaos/survivor.cpp chaos/traffic.cpp chaos/victim.cpp)
 target_link_libraries(chaos PRIVATE test_process CLI11::CLI11)
 add_test(NAME chaos COMMAND chaos --kills 150)
 add_test(NAME chaos.shared_worker COMMAND chaos --kills 100 --shared=1)
