@@ -87,7 +87,7 @@ handshake_message handshake_message::parse(const_buffer bytes) {
 }
 
 task<handshake_message> receive_handshake(tcp_socket& socket) {
-  seal_prefix prefix{};
+  seal_prefix prefix;
   co_await socket.read(bytes_of(prefix));
   std::vector<std::byte> bytes(prefix.check(magic::handshake));
   std::memcpy(bytes.data(), &prefix, sizeof(prefix));

@@ -115,7 +115,7 @@ bool add_part(std::string_view name) {
     site here(loop, config_with_gpu(transport), static_cast<way>(std::stoi(std::getenv("COUCX_TEST_WAY"))));
     side ours{here, loop.run(here.dial(port))};
     loop.run(with_timeout(120s, Part(ours)));
-    loop.run(error_of(ours.peer.close()));
+    std::ignore = loop.run(error_of(ours.peer.close()));
     return 0;
   });
 }

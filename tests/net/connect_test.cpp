@@ -234,7 +234,7 @@ TRANSPORT_TEST(connections, concurrent_ones_between_shared_workers_pair_correctl
 
 /// Asks the kernel, since UCX falls back to sockets by itself.
 bool has_an_rdmacm_listener() {
-  return std::system("rdma resource show cm_id | grep -q LISTEN") == 0;  // NOLINT(cert-env33-c)
+  return std::system("rdma resource show cm_id | grep -q LISTEN") == 0;  // NOLINT(bugprone-command-processor)
 }
 
 task<> reject_one(listener& entrance) {

@@ -47,7 +47,7 @@ class asio_driver {
       detail::asio_op running(::asio::get_associated_cancellation_slot(handler), std::move(started));
       loop_.spawn(std::move(running), detail::asio_completion(home_, std::move(handler)));
     };
-    using signature = typename detail::asio_signature<value_of<Op>>::type;
+    using signature = detail::asio_signature<value_of<Op>>::type;
     return ::asio::async_initiate<Token, signature>(initiate, token, std::move(op));
   }
 

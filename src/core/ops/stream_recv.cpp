@@ -41,7 +41,7 @@ bool stream_recv_op::take_from_ucx() noexcept {
     copy_host(into_.data(), piece.data(), filled_ = piece.size());
     return true;
   };
-  const auto arrived = [&] {
+  const auto arrived = [&] [[gnu::always_inline]] {
     return filled_ != 0 || !from.stream.empty() ||
            (from.worker->undigested() && from.take_stream_piece(copy));
   };

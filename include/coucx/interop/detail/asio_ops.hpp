@@ -28,7 +28,7 @@ struct asio_signature<void> {
 template <operation Op, class Slot>
 class asio_op final : public scoped_op<asio_op<Op, Slot>, Op>, job {
   using base = scoped_op<asio_op, Op>;
-  using arguments = typename asio_signature<value_of<Op>>::arguments;
+  using arguments = asio_signature<value_of<Op>>::arguments;
 
  public:
   asio_op(Slot slot, Op&& op) : base(std::move(op)), slot_(slot) {}
