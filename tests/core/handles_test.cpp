@@ -208,6 +208,21 @@ TRANSPORT_TEST(handles, destroying_everything_cancels_waiters_and_prints_nothing
   EXPECT_EQ(take_complaints(), std::vector<std::string>());
 }
 
+// Under shared fate the kernel would be asked for a copy, and UCX aborts if its worker goes with one queued.
+TRANSPORT_TEST(handles, a_tag_that_was_claimed_just_before_the_end_is_not_fetched_after_it) {
+  const context together(config_for(GetParam()), {.shared_fate = true});
+  acceptor entrance(loop, together, "127.0.0.1", 0);
+  auto [a, b] = co_await when_all(connect(loop, together, "127.0.0.1", entrance.port()), entrance.accept());
+  const bytes large(mib);
+  task_group sending;
+  sending.spawn(error_of(b.tag_send(large, 1)));
+  co_await a.tag_probe(1);
+  const auto abort = [](endpoint& peer) -> task<> { co_return peer.abort(); };
+  // The receive yields while it makes room for the message.
+  const auto [received, none] = co_await when_all(error_of(a.tag_recv_message(1)), abort(a));
+  EXPECT_EQ(received, errc::aborted);
+}
+
 LOOP_TEST(pools, random_use_keeps_buffers_apart_and_within_the_limit) {
   const context ucx;
   buffer_pool pool(ucx, {.limit = 8 * mib, .cutoff = 256 * kib, .alignment = 128});

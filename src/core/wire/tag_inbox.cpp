@@ -165,6 +165,8 @@ void tag_inbox::serve_claim(posted_receive& receiver) noexcept {
   const ref message(receiver.claimed.get());
   receiver.found = message->info();
   if (message->message && is_stranded(*message)) drop(*message, message->sender->state());
+  // UCX must not start a rendezvous that it will never finish. It has none left after a clean close.
+  if (message->message && !worker_.polled() && !worker_.inbox_readable()) drop(*message, worker_.state());
   if (!message->message || !deliver(receiver, *message)) receiver.end(message->failure);
 }
 
