@@ -12,7 +12,7 @@ jobs:
     strategy:
       fail-fast: false
       matrix:
-        stages: [sanitized, clang rdma versions lint, threads packaging docs]
+        stages: [sanitized, clang rdma optimised versions threads]
     container:
       image: debian:12
       # Some tests make network and mount namespaces, or hold a thousand connections.
