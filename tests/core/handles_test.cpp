@@ -211,16 +211,25 @@ TRANSPORT_TEST(handles, destroying_everything_cancels_waiters_and_prints_nothing
 // Under shared fate the kernel would be asked for a copy, and UCX aborts if its worker goes with one queued.
 TRANSPORT_TEST(handles, a_tag_that_was_claimed_just_before_the_end_is_not_fetched_after_it) {
   const context together(config_for(GetParam()), {.shared_fate = true});
-  acceptor entrance(loop, together, "127.0.0.1", 0);
-  auto [a, b] = co_await when_all(connect(loop, together, "127.0.0.1", entrance.port()), entrance.accept());
   const bytes large(mib);
-  task_group sending;
-  sending.spawn(error_of(b.tag_send(large, 1)));
-  co_await a.tag_probe(1);
-  const auto abort = [](endpoint& peer) -> task<> { co_return peer.abort(); };
-  // The receive yields while it makes room for the message.
-  const auto [received, none] = co_await when_all(error_of(a.tag_recv_message(1)), abort(a));
-  EXPECT_EQ(received, errc::aborted);
+  for (const sharing kind : {sharing::one_peer, sharing::many_peers}) {
+    worker reader(loop, together, kind);
+    worker writer(loop, together, kind);
+    endpoint a(reader, writer.address());
+    endpoint b(writer, reader.address());
+    co_await b.tag_send("whole"sv, 2);
+    task_group sending;
+    sending.spawn(error_of(b.tag_send(large, 1)));
+    co_await reader.tag_probe(1);
+    sending.spawn(error_of(a.tag_send(large, 3)));  // Aborting this stops a worker with many peers too.
+    const auto abort = [](endpoint& peer) -> task<> { co_return peer.abort(); };
+    // The receive yields while it makes room for the message.
+    const auto [received, none] = co_await when_all(error_of(reader.tag_recv_message(1)), abort(a));
+    EXPECT_EQ(received, errc::aborted);
+    if (kind == sharing::one_peer) continue;
+    const auto whole = co_await reader.tag_recv_message(2);
+    EXPECT_EQ(as_text(whole.data), "whole");
+  }
 }
 
 LOOP_TEST(pools, random_use_keeps_buffers_apart_and_within_the_limit) {

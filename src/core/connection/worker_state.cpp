@@ -64,10 +64,6 @@ void worker_state::halt(status why) noexcept {
   // Peers may have closed long ago, and been told that their tags are here.
   if (!one_peer() && is_ours && why == errc::aborted) {
     native_tags.salvage();
-    if (context->options.shared_fate) {  // A plain peer may have sent even a short one by rendezvous.
-      drain(polls_for_queued_copies);
-      discard_unmatched_tags(native());
-    }
     inbox_readable_ = true;
   }
   if (is_ours) std::ranges::for_each(left_open, purge_requests);

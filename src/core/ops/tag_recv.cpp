@@ -17,7 +17,9 @@ status tag_query::obstacle() const noexcept {
 }
 
 std::optional<tag_info> tag_query::find() const noexcept {
-  if (worker->role == worker_role::many_peers && worker->gets_framed_tags()) worker->native_tags.collect();
+  // Only the inbox passes over the messages that a halted worker can no longer fetch.
+  if (!worker->polled() || (worker->role == worker_role::many_peers && worker->gets_framed_tags()))
+    worker->native_tags.collect();
   if (const auto queued = inbox().find(tag, mask); queued || is_links()) return queued;
   ucp_tag_recv_info_t found;
   if (ucp_tag_probe_nb(worker->native(), tag, mask, 0, &found) == nullptr) return std::nullopt;
@@ -62,8 +64,6 @@ void tag_recv_waiter::post_to_ucx() noexcept {
     static_cast<tag_recv_waiter*>(self)->on_received(native, code, *received);
   };
   await_ucx(post_tag_recv(query_, start, count, param, callback));
-  // A halted worker yields what had wholly arrived. The rest never will.
-  if (pending() && !owner_->polled()) abandon(owner_->state());
 }
 
 void tag_recv_waiter::await_ucx(ucs_status_ptr_t returned) noexcept {
@@ -93,6 +93,7 @@ void tag_recv_waiter::fetch_directly(inbound& announced, requester& from) noexce
   const auto [start, count] = describe_room(param);
   void* returned = announced.receive_into(start, count, param);
   if (pending()) track(from, returned);  // Otherwise UCX has called back already.
+  // A halted worker yields what had wholly arrived. The rest never will.
   if (pending() && !from.polled()) abandon(from.state());
 }
 

@@ -1,6 +1,7 @@
 #include "core/ucx/worker_calls.hpp"
 
 #include <array>
+#include <cstring>
 #include <utility>
 
 #include "core/ucx/endpoint_calls.hpp"
@@ -31,6 +32,15 @@ void discard_unmatched_tags(ucp_worker_h worker) noexcept {
   while (ucp_tag_message_h message = ucp_tag_probe_nb(worker, 0, 0, 1, &info)) {
     forget_request(ucp_tag_msg_recv_nbx(worker, &info, 0, message, &param));
   }
+}
+
+// No call tells, but the handle is UCX's descriptor, with its flags behind two list links and two lengths.
+std::optional<bool> is_rendezvous(ucp_tag_message_h message) noexcept {
+  if (!ucx::aborts_on_unfinished_rendezvous()) return std::nullopt;
+  constexpr std::uint16_t rendezvous_flag = 1 << 6;
+  std::uint16_t flags = 0;
+  std::memcpy(&flags, reinterpret_cast<const std::byte*>(message) + (4 * sizeof(void*)) + 8, sizeof(flags));
+  return (flags & rendezvous_flag) != 0;
 }
 
 bool restock(ucp_worker_h worker) noexcept try {

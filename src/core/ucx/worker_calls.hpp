@@ -4,6 +4,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <optional>
 #include <vector>
 
 #include "coucx/core/detail/ucx/handles.hpp"
@@ -17,6 +18,9 @@ inline constexpr std::uint64_t coucx_client_id = 0x0100'0078'6375'6f63;
 
 /// Drops the tagged messages that no receive has taken, which UCX would report as a leak.
 void discard_unmatched_tags(ucp_worker_h worker) noexcept;
+
+/// Whether a probed tag's payload is still with its sender. Empty for a version whose layout we do not know.
+[[nodiscard]] std::optional<bool> is_rendezvous(ucp_tag_message_h message) noexcept;
 
 /// For a worker whose shared-memory queue has failed to get a buffer. UCX crashes destroying it, unless it
 /// has since received a message that needed one. This frees what it can, sends such a message, and tells

@@ -1,7 +1,7 @@
 #include "coucx/core/detail/wire/inbound.hpp"
 
+#include "core/ucx/worker_calls.hpp"
 #include "coucx/core/detail/wire/control.hpp"
-
 #include "coucx/core/detail/wire/peer_link.hpp"
 
 namespace coucx::detail {
@@ -57,6 +57,10 @@ void inbound::destroy() noexcept {
   this->~inbound();
   extra <= small ? recycler::deallocate(this, sizeof(inbound) + small)
                  : recycler::deallocate(this, sizeof(inbound) + extra);
+}
+
+bool inbound::is_with_sender() const noexcept {
+  return is_rendezvous(static_cast<ucp_tag_message_h>(descriptor_)).value_or(size >= rendezvous_threshold);
 }
 
 void inbound::fetch(requester& from, job& then) noexcept {

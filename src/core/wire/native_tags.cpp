@@ -56,8 +56,8 @@ void native_tags::salvage() noexcept {
   collect();
   worker_.tags.for_each_unread([this](queued_tag& each) {
     if (each.message->id != native_tag_id || each.message->now != inbound::stage::announced) return;
-    const bool may_be_here = each.size < rendezvous_threshold;
-    if (!may_be_here || !worker_.or_fail([&] { tag_fetch::start(each, worker_, {}); })) tag_inbox::drop(each);
+    if (each.message->is_with_sender() || !worker_.or_fail([&] { tag_fetch::start(each, worker_, {}); }))
+      tag_inbox::drop(each);
   });
 }
 

@@ -9,12 +9,6 @@ namespace {
 
 bool is_native(const queued_tag& queued) noexcept { return queued.message->id == native_tag_id; }
 
-/// Whether its payload was still with a sender who has gone.
-bool is_stranded(const queued_tag& queued) noexcept {
-  return queued.message->now == inbound::stage::announced && !is_native(queued) &&
-         queued.sender->state().failed();
-}
-
 /// Takes it out of its inbox's list, if it is there, and gives a reference.
 ref<queued_tag> unlist(queued_tag& queued) noexcept {
   if (!queued.list_hook<>::linked()) return ref(&queued);
@@ -60,6 +54,13 @@ void posted_receive::give_up() noexcept {
   end(errc::cancelled);
 }
 
+// UCX must not start a rendezvous that it will never finish: it could not destroy the worker afterwards.
+status tag_inbox::why_stranded(const queued_tag& queued) const noexcept {
+  if (queued.message->now != inbound::stage::announced) return {};
+  if (!is_native(queued)) return queued.sender->state();
+  return !worker_.polled() && queued.message->is_with_sender() ? worker_.state() : status();
+}
+
 queued_tag* tag_inbox::oldest_unread(tag_t tag, tag_t mask) noexcept {
   const auto search = [&]() -> queued_tag* {
     if (mask == all_tag_bits) return unread_by_tag_.find(tag);
@@ -69,7 +70,7 @@ queued_tag* tag_inbox::oldest_unread(tag_t tag, tag_t mask) noexcept {
     return nullptr;
   };
   queued_tag* found = search();
-  for (; found != nullptr && is_stranded(*found); found = search()) drop(*found);
+  for (; found != nullptr && why_stranded(*found).failed(); found = search()) drop(*found);
   return found;
 }
 
@@ -115,7 +116,7 @@ void tag_inbox::add(queued_tag& arrived) noexcept {
 }
 
 bool tag_inbox::offer(queued_tag& message) noexcept {
-  if (message.is_free() && is_stranded(message)) drop(message);
+  if (message.is_free() && why_stranded(message).failed()) drop(message);
   while (message.is_free()) {
     posted_receive* receiver = oldest_receiver(message.tag);
     if (receiver == nullptr) return true;
@@ -164,9 +165,8 @@ bool tag_inbox::serve(posted_receive& receiver, queued_tag& message) noexcept {
 void tag_inbox::serve_claim(posted_receive& receiver) noexcept {
   const ref message(receiver.claimed.get());
   receiver.found = message->info();
-  if (message->message && is_stranded(*message)) drop(*message, message->sender->state());
-  // UCX must not start a rendezvous that it will never finish. It has none left after a clean close.
-  if (message->message && !worker_.polled() && !worker_.inbox_readable()) drop(*message, worker_.state());
+  if (const status why = message->message ? why_stranded(*message) : status(); why.failed())
+    drop(*message, why);
   if (!message->message || !deliver(receiver, *message)) receiver.end(message->failure);
 }
 

@@ -72,6 +72,8 @@ class inbound final : public counted, public list_hook<inbound> {
     return message_cost(size, header_size_, eager_below);
   }
 
+  /// For one of UCX's own tags that is announced: whether its payload waits at the sender, not in UCX.
+  [[nodiscard]] bool is_with_sender() const noexcept;
   /// Starts bringing an announced payload into storage of its own, and posts `then` when that ends.
   void fetch(requester& from, job& then) noexcept;
   /// Stops `then` from being posted.

@@ -49,6 +49,8 @@ class tag_inbox {
   void list_waits(std::vector<std::string_view>& names) const;
 
  private:
+  /// Fails if the payload is still with the sender, and can no longer be had.
+  [[nodiscard]] status why_stranded(const queued_tag& queued) const noexcept;
   [[nodiscard]] queued_tag* oldest_unread(tag_t tag, tag_t mask) noexcept;
   [[nodiscard]] posted_receive* oldest_receiver(tag_t tag) noexcept;
   /// Passes `message` to those who wait, and tells whether it is still to be had.
