@@ -226,6 +226,11 @@ TEST_P(two_peers, lose_nothing_silently_on_any_kind_of_worker) {
   }
 }
 
+/// Gives the loop time, and also turns, however busy the host is.
+task<> many_turns() {
+  for (int turn = 0; turn < 25; ++turn) co_await sleep_for(1ms);
+}
+
 // The reader is held up inside the poll that brings both the data and the close, until the sender has gone.
 TEST(a_listeners_peer, keeps_its_stream_data_if_it_goes_within_the_same_poll) {
   constexpr unsigned delaying_id = 1;
@@ -242,7 +247,7 @@ TEST(a_listeners_peer, keeps_its_stream_data_if_it_goes_within_the_same_poll) {
     connected.arrive_and_wait();
     own.run(peer.stream_send("last words"sv));
     const auto follow_the_close = [&]() -> task<> {
-      co_await sleep_for(20ms);
+      co_await many_turns();
       const ucp_request_param_t param{};
       EXPECT_EQ(ucp_am_send_nbx(peer.native_handle(), delaying_id, nullptr, 0, nullptr, 0, &param), nullptr);
       all_sent.release();
@@ -266,6 +271,42 @@ TEST(a_listeners_peer, keeps_its_stream_data_if_it_goes_within_the_same_poll) {
   std::array<char, 10> text{};
   EXPECT_EQ(loop.run(error_of(peer.stream_recv_exactly(text))), std::error_code());
   EXPECT_EQ(as_text(text), "last words");
+}
+
+TEST(a_close, that_has_arrived_stands_if_we_abort_while_our_confirmation_waits) {
+  std::binary_semaphore has_paused(0);
+  std::binary_semaphore may_go_on(0);
+  event_loop loop;
+  site here(loop, config_for("shm"), way::by_address);
+  const std::uint16_t port = here.listen();
+  std::barrier connected(2);
+  const std::jthread closer([&] {
+    event_loop own;
+    site there(own, config_for("shm"), way::by_address);
+    auto peer = own.run(there.dial(port));
+    connected.arrive_and_wait();
+    own.run(peer.tag_send("last words"sv, 1));
+    const auto pause = [&]() -> task<> {
+      co_await many_turns();
+      has_paused.release();
+      may_go_on.acquire();
+    };
+    own.run(when_any(error_of(peer.close()), pause()));
+  });
+  auto peer = loop.run(here.accept());
+  connected.arrive_and_wait();
+  has_paused.acquire();
+  const auto fill_the_queue_and_abort = [&]() -> task<> {
+    task_group sends;
+    for (int i = 0; i < 200; ++i) sends.spawn(error_of(peer.tag_send("filler"sv, 2)));
+    co_await many_turns();
+    EXPECT_FALSE(peer.error()) << "the confirmation waits for room";
+    peer.abort();
+  };
+  loop.run(fill_the_queue_and_abort());
+  may_go_on.release();
+  EXPECT_EQ(peer.error(), errc::closed);
+  EXPECT_EQ(loop.run(error_of(peer.tag_recv_message(1))), std::error_code());
 }
 
 }  // namespace

@@ -51,7 +51,8 @@ connection::~connection() {
 
 void connection::fail(status why) noexcept {
   if (state_.failed()) return;
-  if (peer_has_closed_ && (why == errc::closed || why == errc::peer_lost)) {
+  // All that the peer has sent is here, and our confirmation may already be on its way.
+  if (peer_has_closed_ && (why == errc::closed || why == errc::peer_lost || why == errc::aborted)) {
     end(errc::closed, true);
     return;
   }
@@ -74,6 +75,7 @@ void connection::end(status why, bool readable) noexcept {
 }
 
 void connection::on_peer_closed() noexcept {
+  if (state_.failed() && state_ != errc::closed) return;  // Its data is lost, so its close must fail.
   peer_has_closed_ = true;
   if (!monitor_ || !monitor_->can_confirm()) {
     // Once confirmed, the peer goes. UCX may see that within this poll, and then drops unread stream data.
