@@ -149,12 +149,14 @@ TRANSPORT_TEST(processes, floods_of_everything_at_once_stay_within_the_limit_and
       if (id < 40) in.emplace_back(b, id);  // The rest are never opened.
     }
     task_group floods;
-    for (std::size_t family = 0; family < 4; ++family)
-      floods.spawn(flood(a, family, std::min(size, 50 * kib)));
+    const std::size_t smallest = std::min(size, 50 * kib);
+    for (std::size_t family = 0; family < 4; ++family) floods.spawn(flood(a, family, smallest));
     for (channel& each : std::span(out).subspan(1)) floods.spawn(flood_channel(each, size));
+    // Half the limit gets used, even if it goes to the flows whose bytes cost the most.
+    const std::size_t least = limit / 2 * smallest / detail::message_cost(smallest);
+    co_await eventually([&] { return a.counters().bytes_sent >= least; });
     co_await until_stalled(a);
     EXPECT_LE(a.counters().bytes_sent, limit) << size;
-    EXPECT_GE(a.counters().bytes_sent, limit / 5) << size;
     for (const std::size_t other : {std::size_t{8}, 30 * kib, over_rdma() ? 100 * kib : mib})
       co_await pass_many(out[0], in[0], other);
     for (int i = 0; i < 200; ++i) co_await when_all(b.tag_recv_message(1), b.am_recv(1), in[1].recv());
