@@ -18,13 +18,14 @@ enum class plan : std::uint8_t { read_to_the_end, close, drop };
 /// What one side did and saw in one round.
 struct record {
   plan intent = plan::read_to_the_end;
+  bool is_patient = false;  // Then no deadline aborts the connection, however slow the host is.
   std::array<std::uint64_t, family_count> sent{};
   std::array<std::uint64_t, family_count> received{};
-  std::array<std::error_code, family_count> ended_with;
+  std::array<std::error_code, family_count> ended_with{};
   std::array<bool, family_count> shut_down{};
   bool has_closed = false;
   // Under shared fate, a peer may still read what an aborted send has handed back.
-  std::list<bytes> buffers;
+  std::list<bytes> buffers{};
 };
 
 bytes contents(std::uint64_t round, family kind, std::uint64_t number) {
@@ -48,13 +49,15 @@ class player {
     if (notes_.intent != plan::read_to_the_end) {
       co_await sleep_for(1us * (random_() % 8000));
       if (notes_.intent == plan::drop) co_return;
-      notes_.has_closed = static_cast<bool>(co_await as_result(peer_.close(2s)));
+      notes_.has_closed = static_cast<bool>(co_await as_result(peer_.close(notes_.is_patient ? 60s : 2s)));
     }
     co_await work.join();
   }
 
  private:
-  duration patience() { return random_() % 4 == 0 ? duration(1us * (random_() % 1000)) : duration(60s); }
+  duration patience() {
+    return random_() % 4 == 0 && !notes_.is_patient ? duration(1us * (random_() % 1000)) : duration(60s);
+  }
 
   task<> pause() {
     if (random_() % 150 == 0) std::this_thread::sleep_for(1us * (random_() % 6000));
@@ -212,6 +215,8 @@ TEST_P(two_peers, lose_nothing_silently_on_any_kind_of_worker) {
       first.intent = random() % 5 == 0 ? plan::drop : plan::close;
       second.intent = random() % 5 == 0 ? plan::close : plan::read_to_the_end;
     }
+    server.front() = {.intent = plan::close, .is_patient = true};
+    client.front() = {.is_patient = true};
     arrivals = 0;
     std::jthread serving([&] { be_side(how, true, server); });
     be_side(how, false, client);
