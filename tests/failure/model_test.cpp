@@ -301,14 +301,13 @@ TEST(a_close, that_has_arrived_stands_if_we_abort_while_our_confirmation_waits) 
   auto peer = loop.run(here.accept());
   connected.arrive_and_wait();
   has_paused.acquire();
-  const auto fill_the_queue_and_abort = [&]() -> task<> {
-    task_group sends;
-    for (int i = 0; i < 200; ++i) sends.spawn(error_of(peer.tag_send("filler"sv, 2)));
-    co_await many_turns();
-    EXPECT_FALSE(peer.error()) << "the confirmation waits for room";
-    peer.abort();
-  };
-  loop.run(fill_the_queue_and_abort());
+  // This fills the closer's queue without our loop polling.
+  const ucp_request_param_t param{};
+  for (int i = 0; i < 200; ++i)
+    detail::forget_request(ucp_tag_send_nbx(peer.native_handle(), "x", 1, 2, &param));
+  loop.run(many_turns());
+  EXPECT_FALSE(peer.error()) << "the confirmation waits for room";
+  peer.abort();
   may_go_on.release();
   EXPECT_EQ(peer.error(), errc::closed);
   EXPECT_EQ(loop.run(error_of(peer.tag_recv_message(1))), std::error_code());
