@@ -37,6 +37,7 @@ add_compile_definitions($<$<CXX_COMPILER_ID:Clang>:ASIO_HAS_CO_AWAIT> $<$<CXX_CO
 if(COUCX_SANITIZE)
   # The vptr check needs a pipe, so it reports false faults in the tests that run out of descriptors.
   add_compile_options(-fsanitize=${COUCX_SANITIZE} -fno-sanitize=vptr -fno-sanitize-recover=all -fno-omit-frame-pointer)
+  add_compile_definitions(always_inline=unused)  # Instrumenting every inlined copy only slows the build.
   add_link_options(-fsanitize=${COUCX_SANITIZE})
 endif()
 

@@ -11,6 +11,9 @@ add_library(test_harness STATIC support/harness.cpp support/site.cpp support/exc
 target_link_libraries(test_harness PUBLIC test_process GTest::gtest)
 # The tests check behaviour, not speed, and compile several times faster like this.
 target_compile_options(test_harness PUBLIC -O0 -Wno-dangling-else)
+if(COUCX_SANITIZE)  # These two checks take a third of the build. The library and the programs keep them.
+  target_compile_options(test_harness PUBLIC -fno-sanitize=null,alignment)
+endif()
 target_precompile_headers(test_harness PRIVATE <gtest/gtest.h> <coucx/coucx.hpp> <format> <fstream> <random> <ranges> <thread>)
 
 function(coucx_test name)
