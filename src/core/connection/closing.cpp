@@ -18,11 +18,13 @@ constexpr std::chrono::microseconds brief(300);
 /// For a card to let go of a buffer, and for a transfer whose failure to end would stop other connections.
 constexpr std::chrono::milliseconds patient(10);
 
-/// Polls from outside the loop, for the short while that UCX needs to act on a close.
+/// Polls from outside the loop, for the short while that UCX needs to act on a close. The first polls happen
+/// even if the thread has lost its time to others: until then, UCX would still write to the buffers.
 template <std::predicate Done>
 void poll_briefly(polled_worker& worker, Done done, duration limit = brief) noexcept {
+  constexpr int least_polls = 8;
   const auto deadline = clock::now() + limit.get();
-  while (!done() && clock::now() < deadline) worker.poll();
+  for (int polls = 0; !done() && (polls < least_polls || clock::now() < deadline); ++polls) worker.poll();
 }
 
 }  // namespace
