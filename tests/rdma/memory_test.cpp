@@ -109,6 +109,12 @@ RDMA_TEST(card_memory, a_put_that_races_a_release_changes_nothing_and_harms_nobo
 }
 
 RDMA_TEST(card_memory, a_forked_child_keeps_the_pages_that_are_registered) {
+  // Every UCP context opens the cards, also one that will not use them, and any can decide for the process.
+  const context near(config_for("cards"));
+  acceptor entrance(loop, near, "127.0.0.1", 0);
+  const auto on_one_host =
+      co_await when_all(connect(loop, near, "127.0.0.1", entrance.port()), entrance.accept());
+  const context together(config_for(GetParam()), {.shared_fate = true});
   auto [a, b] = co_await connected();
   bytes heap = pattern(100);
   const local_memory memory(ucx, heap);

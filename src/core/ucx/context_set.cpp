@@ -78,6 +78,7 @@ transport_context context_set::make(context_purpose purpose) const {
   if (purpose.kind != context_kind::device_copy && !settings.get("RNDV_THRESH"))
     settings.modify("RNDV_THRESH", std::to_string(rendezvous_threshold));
   allow_listening_again(settings);
+  keep_pages_for_children(settings);
   if (options_.shared_fate && purpose.kind == context_kind::general) {
     made.needs = needs_;
     apply_shared_fate_defaults(settings);

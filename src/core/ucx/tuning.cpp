@@ -96,13 +96,6 @@ void tune_cards(config& settings) {
     settings.modify("PROTO_ENABLE", "n");
 }
 
-// UCX has libibverbs keep registered pages from forked children, with whatever else lies on them, so that a
-// child crashes in malloc.
-void tune_forking(config& settings) {
-  if (ucx::hides_pages_needlessly() && is_ours_to_set(settings, {"IB_"}, "FORK_INIT"))
-    settings.modify("IB_FORK_INIT", "n");
-}
-
 void tune_tcp(config& settings, const context_purpose& purpose) {
   const bool alone = purpose.kind == context_kind::tcp;
   const auto set = [&](const std::string& option, const std::string& value) {
@@ -179,7 +172,6 @@ void apply_tuned_defaults(config& settings, const context_purpose& purpose, cons
 
   const bool has_all = has_every_transport(purpose);
   tune_keepalive(settings, has_all, needs.cards);
-  if (has_all || needs.cards) tune_forking(settings);
   if (needs.cards) tune_cards(settings);
   if (has_all || purpose.kind == context_kind::same_host)
     tune_shared_memory(settings, purpose.kind != context_kind::general);
@@ -195,6 +187,11 @@ void apply_shared_fate_defaults(config& settings) {
 
 void allow_listening_again(config& settings) {
   if (is_ours_to_set(settings, {"TCP_CM_", "CM_"}, "REUSEADDR")) settings.modify("CM_REUSEADDR", "y");
+}
+
+void keep_pages_for_children(config& settings) {
+  if (ucx::hides_pages_needlessly() && is_ours_to_set(settings, {"IB_"}, "FORK_INIT"))
+    settings.modify("IB_FORK_INIT", "n");
 }
 
 bool allows_wide_segments(const config& chosen) {

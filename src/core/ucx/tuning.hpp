@@ -23,6 +23,11 @@ void apply_shared_fate_defaults(config& settings);
 /// Lets a listener take a port that the connections of an earlier one still use, as an acceptor can.
 void allow_listening_again(config& settings);
 
+/// UCX has libibverbs keep registered pages from forked children, with whatever else lies on them, so that a
+/// child crashes in malloc. Every context needs this: each opens the cards, and it holds for the whole
+/// process.
+void keep_pages_for_children(config& settings);
+
 /// Whether the user's settings leave room for wide TCP segments.
 [[nodiscard]] bool allows_wide_segments(const config& chosen);
 
